@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weir_limits::{Calendar, Rule};
+use weir_limits::{Calendar, Reading, Rule};
 
 use crate::Fingerprint;
 
@@ -23,6 +23,7 @@ pub struct Limit {
     pub rule: Rule,
     /// The ledger's labels. `scope` is `top`, `plan`, `route:NAME` or `upstream:NAME`.
     pub scope: Arc<str>,
+    pub scope_id: ScopeId,
     pub name: Arc<str>,
     pub unit: Arc<str>,
     /// Never refuses a request, and is charged only for admitted requests that fit it.
@@ -37,6 +38,11 @@ pub struct Limit {
 /// that use survives a change of either.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct CounterId(pub u64);
+
+/// Names the counters that Redis keeps together for a subject. A request meets `top` and `plan`
+/// together, but only a few of the routes, and must not pay for all the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ScopeId(pub(crate) Option<[u8; 4]>);
 
 /// Who is counted.
 #[derive(Clone, Debug)]
@@ -67,6 +73,11 @@ pub enum OnFailure {
 }
 
 impl Charge {
+    /// Whether it is more than `before` has remaining, so that a quota would end in overage.
+    pub(crate) fn exceeds(&self, before: &Reading) -> bool {
+        before.remaining < self.cost.max(1)
+    }
+
     /// The consumer whose [ledger](crate::Ledger) records this charge, if it is billed.
     pub fn billed_to(&self) -> Option<&Arc<Account>> {
         let is_billed = matches!(self.limit.rule, Rule::Quota(_)) && !self.limit.shadow;
@@ -83,12 +94,20 @@ impl Limit {
             counter: CounterId(u64::from_le_bytes(id)),
             rule,
             scope: scope.into(),
+            scope_id: ScopeId::of(scope),
             name: name.into(),
             unit: unit.into(),
             shadow: false,
             ban: None,
             is_throttle: false,
         }
+    }
+}
+
+impl ScopeId {
+    pub fn of(scope: &str) -> Self {
+        let Fingerprint([a, b, c, d, ..]) = Fingerprint::of(["scope", scope]);
+        Self((!matches!(scope, "top" | "plan")).then_some([a, b, c, d]))
     }
 }
 

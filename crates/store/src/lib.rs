@@ -18,7 +18,7 @@ mod records;
 
 use async_trait::async_trait;
 
-pub use charge::{Account, Charge, CounterId, Limit, OnFailure, Subject};
+pub use charge::{Account, Charge, CounterId, Limit, OnFailure, ScopeId, Subject};
 pub use clock::Clock;
 pub use counters::{Counters, Settlement};
 pub use decision::{Decision, Home, Outcome, Receipt, Verdict};

@@ -8,6 +8,7 @@
 mod arrears;
 mod batch;
 mod calendars;
+mod cells;
 mod counters;
 mod desk;
 mod dialer;
@@ -25,8 +26,10 @@ mod operation;
 mod options;
 mod records;
 mod registrar;
+mod reply;
 mod scripts;
 mod supervisor;
+mod terms;
 mod time;
 mod words;
 

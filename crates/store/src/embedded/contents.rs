@@ -7,7 +7,7 @@ use super::desk::{self, notes, records};
 use super::folder::{self, Folder};
 use super::memory::{Kind, Memory};
 use crate::{
-    Clock, CounterId, Fingerprint, Note, Record, RecordKey, StoreError, Usage, UsageQuery,
+    Clock, CounterId, Fingerprint, Note, Record, RecordKey, ScopeId, StoreError, Usage, UsageQuery,
 };
 
 /// All that a state folder holds and that has not expired, for moving it to another store.
@@ -26,6 +26,7 @@ pub struct Contents {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SavedCounter {
     pub counter: CounterId,
+    pub scope: ScopeId,
     pub subject: Fingerprint,
     pub state: State,
     pub expires_at: Timestamp,
@@ -34,6 +35,7 @@ pub struct SavedCounter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SavedBan {
     pub counter: CounterId,
+    pub scope: ScopeId,
     pub subject: Fingerprint,
     pub until: Timestamp,
 }
@@ -56,8 +58,9 @@ impl Contents {
             records::abandon_running(&never_committed, now)?;
             Ok((notes::all(database, now)?, records::all(database, now)?))
         })?;
-        let ban = |SavedCounter { counter, subject, expires_at, .. }| SavedBan {
+        let ban = |SavedCounter { counter, scope, subject, expires_at, .. }| SavedBan {
             counter,
+            scope,
             subject,
             until: expires_at,
         };

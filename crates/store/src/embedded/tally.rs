@@ -50,7 +50,7 @@ pub struct Tally {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Labels {
-    scope: Arc<str>,
+    pub scope: Arc<str>,
     quota: Arc<str>,
     unit: Arc<str>,
 }

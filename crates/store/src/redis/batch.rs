@@ -1,45 +1,42 @@
 //! Writes operations as one call of batch.lua.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
 use redis::Cmd;
-use weir_limits::{CalendarUnit, MAX_AMOUNT, Quota, QuotaPeriod, Rule, Timestamp};
+use smallvec::SmallVec;
+use weir_limits::{Rule, Timestamp};
 
-use super::calendars::Calendars;
-use super::ledger::labels;
+use super::keys::SubjectKey;
 use super::link::Link;
 use super::operation::{Change, Operation, Question};
 use super::scripts::BATCH;
+use super::terms::{Terms, billing_unit};
 use super::time::LEASE;
-use super::words::{Words, cell_id};
-use crate::{Charge, Fingerprint};
-
-/// A level that any use is below, and that Lua can still add to.
-const BOUNDLESS: i64 = 4 * MAX_AMOUNT.cast_signed();
+use super::words::{Texts, Words};
+use crate::Charge;
 
 /// Its buffers serve one batch after another.
 #[derive(Default)]
 pub(super) struct Batch {
-    now: Timestamp,
-    /// Each subject's index in the script's keys.
-    subjects: HashMap<Fingerprint, usize>,
+    /// Each key's index among the script's, as Lua counts.
+    subjects: HashMap<SubjectKey, usize>,
     /// The keys one after another, and where each ends.
     keys: Vec<u8>,
     key_ends: Vec<usize>,
     /// For each key, where its consumer's name lies among the texts.
-    names: Vec<usize>,
-    term_indices: HashMap<TermKey, usize>,
-    terms: Words,
+    names: Vec<[u8; 4]>,
+    terms: Terms,
     operations: Words,
-    texts: Vec<u8>,
+    texts: Texts,
     words: Words,
-    calendars: Calendars,
+    /// The lane's session, and its absent key.
+    last_keys: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
 enum Code {
-    Decide = 1,
+    /// Stands between two subjects of one request.
+    And,
+    Decide,
     Peek,
     Refund,
     Extra,
@@ -50,65 +47,54 @@ enum Code {
     Reset,
 }
 
-/// All that a term is made from.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct TermKey {
-    limit: usize,
-    cost: u64,
-    level: i64,
-    is_billed: bool,
-    calendar: Option<usize>,
-}
-
 impl Batch {
     /// With no operations, the call only makes sure that no other of this `number` runs after it.
     pub fn call(&mut self, link: &Link, lane: usize, number: u64, operations: &[Operation]) -> Cmd {
-        self.begin(link, lane);
+        let now = link.clock.now();
+        self.begin(link, lane, now);
         for operation in operations {
             match operation {
                 Operation::Ask { question, charges, .. } => self.ask(link, *question, charges),
                 Operation::Tell { charge, change, .. } => self.tell(link, charge, *change),
             }
         }
-        self.words.push(number).push(self.now);
-        for &name in &self.names[2..] {
-            self.words.push(name);
+        self.words.push(number).push(now);
+        self.terms.write(&mut self.words);
+        self.words.extend(&self.operations);
+        for key in &self.last_keys {
+            self.keys.extend_from_slice(key.as_bytes());
+            self.key_ends.push(self.keys.len());
         }
-        self.words.push(self.term_indices.len());
-        self.words.0.extend_from_slice(&self.terms.0);
-        self.words.0.extend_from_slice(&self.operations.0);
         let mut call = BATCH.call(self.key_ends.windows(2).map(|at| &self.keys[at[0]..at[1]]));
         call.arg(link.clock.argument()).arg(link.node).arg(LEASE.as_secs() * 1_000_000);
-        call.arg(&self.words.0[..]).arg(&self.texts[..]);
+        call.arg(&self.words.0[..]).arg(&self.texts.0[..]).arg(self.names.as_flattened());
         call
     }
 
-    fn begin(&mut self, link: &Link, lane: usize) {
-        self.now = link.clock.now();
-        self.calendars.prune(self.now);
+    fn begin(&mut self, link: &Link, lane: usize, now: Timestamp) {
+        self.terms.begin(now);
         self.subjects.clear();
-        self.term_indices.clear();
-        for bytes in [&mut self.terms.0, &mut self.operations.0, &mut self.words.0, &mut self.texts]
+        self.names.clear();
+        for bytes in [&mut self.keys, &mut self.operations.0, &mut self.words.0, &mut self.texts.0]
         {
             bytes.clear();
         }
-        // The first two keys never change.
-        if self.key_ends.is_empty() {
+        self.key_ends.clear();
+        self.key_ends.push(0);
+        if self.last_keys.is_empty() {
             let session = link.keys.named(lane, format_args!("session:{}", link.node));
-            self.keys = [session.clone(), link.keys.absent(lane)].concat().into_bytes();
-            (self.key_ends, self.names) = (vec![0, session.len(), self.keys.len()], vec![0, 0]);
+            self.last_keys = vec![session, link.keys.absent(lane)];
         }
-        self.keys.truncate(self.key_ends[2]);
-        self.key_ends.truncate(3);
-        self.names.truncate(2);
     }
 
     fn ask(&mut self, link: &Link, question: Question, charges: &[Charge]) {
-        let code = if question == Question::Decide { Code::Decide } else { Code::Peek };
-        self.operations.push(code as u64).push(charges.len());
-        for charge in charges {
-            let level = i128::from(charge.limit.rule.capacity()) - i128::from(charge.cost.max(1));
-            self.name(link, charge, charge.cost, level);
+        let mut code = if question == Question::Decide { Code::Decide } else { Code::Peek };
+        for (rank, key) in keys_of(charges).into_iter().enumerate() {
+            let own = charges.iter().filter(|charge| SubjectKey::of(charge) == key);
+            let subject = self.subject(link, key, own.clone());
+            let plan = self.terms.plan(rank, own, &mut self.texts);
+            self.operations.push(code as u64).push(subject).push(plan);
+            code = Code::And;
         }
         for charge in charges {
             match question {
@@ -147,94 +133,47 @@ impl Batch {
         let level = match (code, charge.limit.rule) {
             (Code::Strike, Rule::Quota(quota)) => i128::from(quota.allowance) - 1,
             (Code::Strike, rule) => i128::from(rule.capacity()) - 1,
-            _ => BOUNDLESS.into(),
+            _ => i128::MAX,
         };
-        self.operations.push(code as u64);
-        self.name(link, charge, amount, level);
-        self.operations.push(more.len());
+        let subject = self.subject(link, SubjectKey::of(charge), [charge]);
+        let term = self.terms.single(charge, amount, level, &mut self.texts);
+        self.operations.push(code as u64).push(subject).push(term).push(more.len());
         for &word in more {
             self.operations.push(word);
         }
     }
 
-    /// Names a subject and a term, each of which is sent once however often it is named.
-    fn name(&mut self, link: &Link, charge: &Charge, cost: u64, level: i128) {
-        let subject = *self.subjects.entry(charge.subject.id).or_insert_with(|| {
-            link.keys.write_subject(charge.subject.id, &mut self.keys);
+    /// The index of the charges' key, which is sent once however often it is named.
+    fn subject<'a>(
+        &mut self,
+        link: &Link,
+        key: SubjectKey,
+        charges: impl IntoIterator<Item = &'a Charge>,
+    ) -> usize {
+        let subject = *self.subjects.entry(key).or_insert_with(|| {
+            link.keys.write_subject(key, &mut self.keys);
             self.key_ends.push(self.keys.len());
-            self.names.push(0);
+            self.names.push([0; 4]);
             self.names.len()
         });
-        let account = charge.billed_to();
-        if let Some(account) = account.filter(|_| self.names[subject - 1] == 0) {
-            self.names[subject - 1] = self.text(account.name.as_bytes());
+        if self.names[subject - 1] == [0; 4]
+            && let Some(account) = charges.into_iter().find_map(Charge::billed_to)
+        {
+            self.names[subject - 1] = self.texts.push(account.name.as_bytes()).to_le_bytes();
         }
-        let calendar = charge.subject.calendar();
-        let key = TermKey {
-            limit: Arc::as_ptr(&charge.limit).addr(),
-            cost,
-            level: level.clamp((-BOUNDLESS).into(), BOUNDLESS.into()) as i64,
-            is_billed: account.is_some(),
-            calendar: billing_unit(charge)
-                .map(|unit| self.calendars.index(calendar, unit, self.now)),
-        };
-        let next = self.term_indices.len() + 1;
-        let term = *self.term_indices.entry(key).or_insert(next);
-        if term == next {
-            self.define(charge, key);
-        }
-        self.operations.push(subject).push(term);
-    }
-
-    fn define(&mut self, Charge { limit, .. }: &Charge, key: TermKey) {
-        let (algorithm, amount) = match limit.rule {
-            Rule::TokenBucket { rate, .. } => (1_u64, rate.amount),
-            Rule::LeakyBucket { rate, .. } => (2, rate.amount),
-            Rule::FixedWindow(_) => (3, 0),
-            Rule::SlidingWindow(_) => (4, 0),
-            Rule::SlidingLog(_) => (5, 0),
-            Rule::Concurrency(_) => (6, 0),
-            Rule::Quota(Quota { allowance, period: QuotaPeriod::Calendar(_), .. }) => {
-                (7, allowance)
-            }
-            Rule::Quota(Quota { allowance, .. }) => (8, allowance),
-        };
-        let per = limit.rule.window().unwrap_or_default();
-        let labels = match key.is_billed {
-            true => self.text(&labels(limit.counter, [&limit.scope, &limit.name, &limit.unit])),
-            false => 0,
-        };
-        let terms = &mut self.terms;
-        terms.push(algorithm).push(cell_id(limit.counter)).push(key.cost.min(MAX_AMOUNT));
-        terms.push(key.level).push(per).push(amount);
-        for units in [key.cost, key.level.max(0).cast_unsigned()] {
-            let (debt, drain) = (u128::from(units) * per.as_micros(), u128::from(amount.max(1)));
-            let time = u64::try_from(debt / drain).map_or(Timestamp::MAX, Timestamp::from_micros);
-            terms.push(time).push((debt % drain) as u64);
-        }
-        terms.push(limit.shadow).push(limit.is_throttle);
-        terms.push(limit.ban.unwrap_or_default()).push(labels);
-        let calendar = key.calendar.map(|index| self.calendars.words(index));
-        terms.push(calendar.map_or(0, Words::len));
-        terms.0.extend(calendar.iter().flat_map(|words| &words.0));
-    }
-
-    /// Adds a text after its length, and returns its place as Lua counts.
-    fn text(&mut self, text: &[u8]) -> usize {
-        let place = self.texts.len() + 1;
-        self.texts.extend_from_slice(&(text.len() as u32).to_le_bytes());
-        self.texts.extend_from_slice(text);
-        place
+        subject
     }
 }
 
-/// A rolling quota is billed by month.
-fn billing_unit(charge: &Charge) -> Option<CalendarUnit> {
-    match charge.limit.rule {
-        Rule::Quota(Quota { period: QuotaPeriod::Calendar(unit), .. }) => Some(unit),
-        Rule::Quota(_) => Some(CalendarUnit::Month),
-        _ => None,
+/// The keys that a request names, in the order in which Redis is asked and answers.
+pub(super) fn keys_of(charges: &[Charge]) -> SmallVec<[SubjectKey; 4]> {
+    let mut keys = SmallVec::new();
+    for key in charges.iter().map(SubjectKey::of) {
+        if !keys.contains(&key) {
+            keys.push(key);
+        }
     }
+    keys
 }
 
 /// `first`, and then `time` with its period and date if the charge is to a quota.

@@ -4,14 +4,15 @@ use futures_util::future::try_join_all;
 use weir_limits::State;
 
 use super::Redis;
-use super::keys::shard_of;
+use super::cells::{BAN, STRIKES, cell_id};
+use super::keys::{SubjectKey, shard_of};
 use super::ledger::labels;
 use super::link::Traffic;
 use super::records::NO_TOKEN;
 use super::scripts::IMPORT;
-use super::words::{BAN, STRIKES, Words, cell_id};
+use super::words::Words;
 use crate::embedded::{Contents, SavedBan, SavedCounter};
-use crate::{Fingerprint, Progress, Record, RecordKey, RecordLimits, StoreError, Usage};
+use crate::{Progress, Record, RecordKey, RecordLimits, ScopeId, StoreError, Usage};
 
 const CALLS_AT_ONCE: usize = 32;
 
@@ -64,13 +65,13 @@ impl Redis {
                 "log"
             }
         };
-        self.carry(saved.subject, kind, &cell, &[]).await
+        self.carry(SubjectKey(saved.subject, saved.scope), kind, &cell, &[]).await
     }
 
     async fn ban(&self, ban: &SavedBan) -> Result<bool, StoreError> {
         let mut cell = Words::default();
         cell.push(cell_id(ban.counter) + BAN).push(ban.until).push(0_u64).push(0_u64).push(0_u64);
-        self.carry(ban.subject, "cell", &cell, &[]).await
+        self.carry(SubjectKey(ban.subject, ban.scope), "cell", &cell, &[]).await
     }
 
     async fn row(&self, usage: &Usage) -> Result<bool, StoreError> {
@@ -85,7 +86,7 @@ impl Redis {
         }
         let mut labels = labels(usage.counter, [&usage.scope, &usage.quota, &usage.unit]);
         labels.extend_from_slice(usage.consumer.as_bytes());
-        self.carry(usage.account, "row", &row, &labels).await
+        self.carry(SubjectKey(usage.account, ScopeId::of(&usage.scope)), "row", &row, &labels).await
     }
 
     async fn saved_record(&self, key: RecordKey, record: &Record) -> Result<bool, StoreError> {
@@ -108,12 +109,12 @@ impl Redis {
 
     async fn carry(
         &self,
-        subject: Fingerprint,
+        subject: SubjectKey,
         kind: &str,
         words: &Words,
         labels: &[u8],
     ) -> Result<bool, StoreError> {
-        let (link, shard, mut key) = (&self.link, shard_of(subject), Vec::new());
+        let (link, shard, mut key) = (&self.link, shard_of(subject.0), Vec::new());
         link.keys.write_subject(subject, &mut key);
         let mut command = IMPORT.call([key, link.keys.absent(shard).into_bytes()]);
         command.arg(link.clock.argument()).arg(kind).arg(&words.0[..]).arg(labels);

@@ -8,7 +8,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use weir_limits::{Period, Rule, State, Timestamp};
 
-use super::operation::{Sighting, uncounted};
+use super::cells::Sighting;
+use super::operation::uncounted;
 use crate::{Charge, CounterId, Decision, Fingerprint, Limit, Outcome, Verdict};
 
 /// The longest that a refusal is repeated, and so that another node's reset or refund goes unseen.
@@ -126,7 +127,7 @@ impl Known {
             let heard =
                 self.counters.get(&key_of(charge)).filter(|heard| heard.answers(charge, at))?;
             let (outcome, _) = heard.sighting.clone().outcome(charge, at, false);
-            is_in_overage = outcome.reading.remaining < charge.cost.max(1);
+            is_in_overage = charge.exceeds(&outcome.reading);
             decision.admitted &= outcome.verdict.passes() || charge.limit.shadow;
             decision.outcomes.push(outcome);
         }

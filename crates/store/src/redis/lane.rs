@@ -7,16 +7,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use weir_limits::{Reading, Rule, Timestamp};
 
-use super::batch::Batch;
+use super::batch::{Batch, keys_of};
 use super::desk::{Desk, Papers};
+use super::keys::SubjectKey;
 use super::link::Traffic;
-use super::operation::{Answer, Change, Charges, Operation, Question, Sighting, uncounted};
+use super::operation::{Answer, Change, Charges, Operation, Question, uncounted};
+use super::reply::Reply;
 use super::scripts::BATCH;
 use super::time::TICK;
-use super::words::Reader;
 use crate::clock::instant;
 use crate::{Decision, StoreError, Verdict};
 
@@ -74,20 +76,18 @@ impl Lane {
         }
     }
 
-    /// Returns the words that follow the reply's head, or `None` if no operation ran.
+    /// Returns the reply, or `None` if no operation ran.
     async fn call(&mut self, operations: &[Operation]) -> Result<Option<Vec<u8>>, StoreError> {
         let link = &self.desk.link;
         let command = self.batch.call(link, self.index, self.number, operations);
-        let (time, mut reply): (u64, Vec<u8>) =
+        let (time, reply): (u64, Vec<u8>) =
             link.call(self.index, Traffic::Decisions, &BATCH, &command).await?;
         link.clock.observe(Timestamp::from_micros(time));
-        let mut head = Reader::new(&reply);
-        let has_run = head.amount() == self.number && head.amount() > 0;
-        Ok(has_run.then(|| reply.split_off(16)))
+        Ok(Reply::is_from_a_run_of(self.number, &reply).then_some(reply))
     }
 
     fn deliver(&self, operations: &mut Vec<Operation>, reply: &[u8]) {
-        let mut reply = Reader::new(reply);
+        let mut reply = Reply::new(reply);
         for operation in operations.drain(..) {
             let Operation::Ask { question, charges, turn, answer: to } = operation else {
                 continue;
@@ -108,24 +108,33 @@ impl Lane {
     fn read(
         &self,
         papers: &mut Papers,
-        reply: &mut Reader,
+        reply: &mut Reply,
         question: Question,
         charges: Charges,
         turn: u64,
     ) -> Box<Answer> {
-        let (at, admitted) = (reply.time(), reply.amount() == 1);
+        let keys = keys_of(&charges);
+        let seen: SmallVec<[_; 4]> = keys.iter().map(|_| reply.sighting()).collect();
+        let admitted = seen.iter().all(|&(_, admitted)| admitted);
         let commit = admitted && question == Question::Decide;
-        let decision = Decision { at, admitted, outcomes: Default::default() };
+        let decision = Decision { at: reply.time, admitted, outcomes: Default::default() };
         let mut answer = Box::new(Answer {
             desk: self.desk.clone(),
             charges,
             decision,
             uncharged: Default::default(),
         });
+        let mut is_in_overage = false;
         for charge in &answer.charges {
             let (mut outcome, mut uncharged) = (uncounted(Verdict::Skipped), Reading::default());
-            if let Some(mut sighting) = Sighting::read(reply, charge) {
+            let place = keys.iter().position(|&key| key == SubjectKey::of(charge));
+            if let Some(place) = place.filter(|_| is_in_overage || !charge.limit.is_throttle) {
+                let (cells, _) = seen[place];
+                let (mut sighting, at) =
+                    (cells.sighting(charge), reply.time.max(cells.charged_at()));
                 (outcome, uncharged) = sighting.outcome(charge, at, commit);
+                is_in_overage = charge.exceeds(&uncharged);
+                answer.decision.at = answer.decision.at.max(at);
                 if !matches!(question, Question::Reset | Question::Credit) {
                     papers.known.hear(charge, sighting, &outcome, at, turn);
                 }

@@ -10,17 +10,18 @@ use redis::Cmd;
 use weir_limits::Period;
 
 use super::Redis;
+use super::cells::{Cells, LINE};
 use super::keys::{SHARDS, shard_of};
 use super::link::Traffic;
 use super::scripts::USAGE;
-use super::words::{LINE, Reader, date_of};
+use super::words::{Reader, date_of};
 use crate::{CounterId, Fingerprint, Ledger, RETENTION, StoreError, Usage, UsageQuery};
 
 /// Redis runs all the calls that it reads at once before it turns to another connection.
 const SHARDS_AT_ONCE: usize = 3;
 const DAY_SECS: u64 = 24 * 60 * 60;
 
-/// A row's field, its value, and its consumer's cells.
+/// A row's field, its value, and the cells of its consumer in its scope.
 type Row = (Vec<u8>, Vec<u8>, Vec<u8>);
 
 #[async_trait]
@@ -84,7 +85,7 @@ pub(super) fn labels(counter: CounterId, names: [&str; 3]) -> Vec<u8> {
 }
 
 fn usage_of((field, value, cells): &Row) -> Option<Usage> {
-    let (digits, field) = field.split_at_checked(24)?;
+    let (subject_key, field) = field.split_last_chunk::<16>()?;
     let (length, value) = value.split_first_chunk()?;
     let (labels, figures) = value.split_at_checked(u32::from_le_bytes(*length) as usize)?;
     let (counter, names) = labels.split_first_chunk()?;
@@ -92,7 +93,7 @@ fn usage_of((field, value, cells): &Row) -> Option<Usage> {
     let (mut field, mut figures) = (Reader::new(field), Reader::new(figures));
     let (id, end) = (field.amount(), field.time());
     let mut usage = Usage {
-        account: Fingerprint(hex::FromHex::from_hex(digits).ok()?),
+        account: Fingerprint(hex::FromHex::from_hex(subject_key.get(..24)?).ok()?),
         counter: CounterId(u64::from_le_bytes(*counter)),
         scope: names.next()?,
         quota: names.next()?,
@@ -112,13 +113,11 @@ fn usage_of((field, value, cells): &Row) -> Option<Usage> {
     while !figures.is_empty() {
         days.insert(date_of(figures.signed())?, figures.signed());
     }
-    for cell in cells.get(16..).unwrap_or_default().chunks(40) {
-        let mut line = Reader::new(cell);
-        if line.amount() == id + LINE && line.time() == end + RETENTION {
-            let (date, used) = (date_of(line.signed())?, line.signed());
-            *days.entry(date).or_default() += used;
-            usage.included = line.amount();
-        }
+    let mut line = Cells(cells).find(id + LINE);
+    if line.time() == end + RETENTION {
+        let (date, used) = (date_of(line.signed())?, line.signed());
+        *days.entry(date).or_default() += used;
+        usage.included = line.amount();
     }
     let positive = |(date, used): (_, i64)| (used > 0).then_some((date, used.cast_unsigned()));
     usage.days = days.into_iter().filter_map(positive).collect();

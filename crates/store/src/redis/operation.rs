@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
-use weir_limits::{Reading, Rule, State, Timestamp};
+use weir_limits::{Reading, Rule, Timestamp};
 
 use super::desk::Desk;
-use super::words::{Reader, state_of};
-use crate::{Charge, Decision, Home, Outcome, Receipt, Settlement, Verdict};
+use crate::{Charge, Decision, Outcome, Receipt, Settlement, Verdict};
 
 pub(super) type Charges = SmallVec<[Charge; 4]>;
 
@@ -57,15 +56,6 @@ pub(super) struct Answer {
     pub uncharged: SmallVec<[Reading; 4]>,
 }
 
-/// A counter as Redis saw it.
-#[derive(Clone)]
-pub(super) struct Sighting {
-    pub state: State,
-    pub banned_until: Timestamp,
-    /// When a log's oldest entry expires, after which `state` no longer tells its use.
-    pub exact_until: Timestamp,
-}
-
 impl Operation {
     pub fn tell(charge: Charge, change: Change) -> Self {
         Self::Tell { charge, change, failures: 0 }
@@ -112,36 +102,6 @@ impl Drop for Answer {
                 self.desk.settle(charge, receipt, Settlement::Refund(charge.cost));
             }
         }
-    }
-}
-
-impl Sighting {
-    /// Reads one charge's part of a reply. A throttle that does not apply has no sighting.
-    pub fn read(reply: &mut Reader, charge: &Charge) -> Option<Self> {
-        let (ban, cell) = (reply.signed(), [(); 4].map(|()| reply.amount()));
-        let banned_until = Timestamp::from_micros(ban.try_into().ok()?);
-        let state = state_of(cell, &charge.limit.rule, charge.cost);
-        let exact_until = match &state {
-            State::Log(log) if log.used() > 0 => Timestamp::from_micros(cell[2]),
-            _ => Timestamp::MAX,
-        };
-        Some(Self { state, banned_until, exact_until })
-    }
-
-    /// Works out what the script did. Also returns the reading before any charge.
-    pub fn outcome(&mut self, charge: &Charge, now: Timestamp, commit: bool) -> (Outcome, Reading) {
-        let mut counter = self.state.at(&charge.limit.rule, charge.subject.calendar(), now);
-        let verdict = match self.banned_until {
-            until if until > now => Verdict::BannedUntil(until),
-            _ => Verdict::Counted(counter.check(charge.cost)),
-        };
-        let before = counter.reading();
-        if !(commit && verdict.passes()) {
-            return (Outcome { verdict, reading: before, receipt: None }, before);
-        }
-        let receipt =
-            Receipt { charged_at: now, mark: counter.charge(charge.cost), home: Home::Own };
-        (Outcome { verdict, reading: counter.reading(), receipt: Some(receipt) }, before)
     }
 }
 

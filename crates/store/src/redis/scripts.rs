@@ -10,22 +10,40 @@ pub(super) struct Script {
 }
 
 macro_rules! script {
-    ($name:ident: $($file:literal),+) => {
-        pub(super) static $name: LazyLock<Script> = LazyLock::new(|| {
-            Script::new(concat!($(include_str!(concat!("lua/", $file, ".lua"))),+))
-        });
+    ($name:ident: $($part:expr),+ $(,)?) => {
+        pub(super) static $name: LazyLock<Script> = LazyLock::new(|| Script::new(concat!($($part),+)));
+    };
+}
+
+macro_rules! files {
+    ($($file:literal),+) => { concat!($(include_str!(concat!("lua/", $file, ".lua"))),+) };
+}
+
+/// See modules.lua. The module's own file may follow some that it needs.
+macro_rules! module {
+    ($name:literal $(after $needed:literal)?) => {
+        concat!("function modules.", $name, "()\n", files!($($needed,)? $name), "end\n")
     };
 }
 
 script!(BATCH:
-    "common", "cells", "bucket", "windows", "log", "slots", "quota", "books", "ledger", "decide",
-    "settle", "batch"
+    files!("common", "modules", "cells", "subjects", "arithmetic", "terms"),
+    module!("buckets"),
+    module!("windows"),
+    module!("logs" after "entries"),
+    module!("slots"),
+    module!("quota"),
+    module!("guards"),
+    module!("billing"),
+    module!("ledger" after "books"),
+    module!("settle"),
+    files!("decide", "batch"),
 );
-script!(IMPORT: "common", "cells", "books", "import");
-script!(USAGE: "usage");
-script!(RECORDS: "common", "records");
-script!(NOTES: "common", "notes");
-script!(ANNOUNCE: "common", "announce");
+script!(IMPORT: files!("common", "cells", "subjects", "entries", "books", "import"));
+script!(USAGE: files!("usage"));
+script!(RECORDS: files!("common", "records"));
+script!(NOTES: files!("common", "notes"));
+script!(ANNOUNCE: files!("common", "announce"));
 
 impl Script {
     fn new(source: &'static str) -> Self {

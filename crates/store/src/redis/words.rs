@@ -1,19 +1,14 @@
 //! Lists of numbers as the scripts read and write them: little-endian doubles, all whole.
 
 use jiff::civil::Date;
-use weir_limits::{
-    Bucket, Log, LogEntry, Period, PeriodUse, Quota, QuotaPeriod, Rule, State, Timestamp, Windows,
-};
-
-use crate::CounterId;
-
-/// Added to a [`cell_id`], as in cells.lua.
-pub(super) const STRIKES: u64 = 1;
-pub(super) const BAN: u64 = 2;
-pub(super) const LINE: u64 = 3;
+use weir_limits::Timestamp;
 
 #[derive(Default)]
 pub(super) struct Words(pub Vec<u8>);
+
+/// Texts one after another, each after its length.
+#[derive(Default)]
+pub(super) struct Texts(pub Vec<u8>);
 
 pub(super) trait Word {
     fn number(self) -> f64;
@@ -28,8 +23,22 @@ impl Words {
         self
     }
 
+    pub fn extend(&mut self, more: &Self) {
+        self.0.extend_from_slice(&more.0);
+    }
+
     pub fn len(&self) -> usize {
         self.0.len() / 8
+    }
+}
+
+impl Texts {
+    /// Returns the text's place, as Lua counts.
+    pub fn push(&mut self, text: &[u8]) -> u32 {
+        let place = self.0.len() + 1;
+        self.0.extend_from_slice(&(text.len() as u32).to_le_bytes());
+        self.0.extend_from_slice(text);
+        place as u32
     }
 }
 
@@ -53,40 +62,6 @@ impl<'a> Reader<'a> {
 
     pub fn time(&mut self) -> Timestamp {
         Timestamp::from_micros(self.amount())
-    }
-}
-
-/// 50 bits of the counter's id, which leaves room in a double to tell its cells apart.
-pub(super) fn cell_id(counter: CounterId) -> u64 {
-    counter.0 >> 14 << 3
-}
-
-/// The state in a cell that a script has checked for `cost` under `rule`.
-///
-/// Of a log Redis tells only the sum, the newest entry's time, and when the cost will fit. The log
-/// made of those gives the same answers for this cost, and never a kinder one for another.
-pub(super) fn state_of([expires, first, second, third]: [u64; 4], rule: &Rule, cost: u64) -> State {
-    let time = Timestamp::from_micros;
-    match rule {
-        Rule::TokenBucket { .. } | Rule::LeakyBucket { .. } => {
-            State::Bucket(Bucket { drained_at: time(first), remainder: second, drain: third })
-        }
-        Rule::FixedWindow(_) | Rule::SlidingWindow(_) => {
-            State::Windows(Windows { ends_at: time(first), current: second, previous: third })
-        }
-        Rule::Concurrency(_) => State::Slots(third),
-        Rule::Quota(Quota { period: QuotaPeriod::Calendar(_), .. }) => {
-            let period =
-                Period { start: time((2 * first).saturating_sub(expires)), end: time(first) };
-            State::Period(Box::new(PeriodUse { period, used: second, credit: third }))
-        }
-        Rule::SlidingLog(_) | Rule::Quota(_) => {
-            let level = rule.capacity().saturating_sub(cost.max(1));
-            let excess = if third > 0 { first.saturating_sub(level) } else { 0 };
-            let entries = [(third, excess), (expires, first - excess)]
-                .map(|(expires_at, amount)| LogEntry { expires_at: time(expires_at), amount });
-            State::Log(Box::new(Log::from_iter(entries)))
-        }
     }
 }
 

@@ -63,7 +63,8 @@ impl Memory {
 
 fn verdict(locked: &mut Locked, place: &Place, before: Option<&Place>) -> Verdict {
     let charge = place.charge;
-    if charge.limit.is_throttle && !before.is_some_and(|quota| ends_in_overage(locked, quota)) {
+    let ends_in_overage = |quota: &Place| quota.charge.exceeds(&locked.reading(quota));
+    if charge.limit.is_throttle && !before.is_some_and(ends_in_overage) {
         return Verdict::Skipped;
     }
     if let Some(until) = locked.banned_until(place) {
@@ -78,8 +79,4 @@ fn verdict(locked: &mut Locked, place: &Place, before: Option<&Place>) -> Verdic
     }
     let now = locked.now;
     Verdict::Counted(locked.visit(place, |state| place.counter(state, now).check(charge.cost)))
-}
-
-fn ends_in_overage(locked: &mut Locked, quota: &Place) -> bool {
-    locked.reading(quota).remaining < quota.charge.cost.max(1)
 }

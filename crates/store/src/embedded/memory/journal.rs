@@ -16,7 +16,7 @@ use super::{Memory, OVERFLOW, SHARDS, shard_of};
 use crate::embedded::codec::{self, Damaged};
 use crate::embedded::contents::SavedCounter;
 use crate::embedded::tally::{Line, Tally};
-use crate::{Fingerprint, UsageQuery};
+use crate::{Fingerprint, ScopeId, UsageQuery};
 
 /// One pass over the shards, which takes the changes to quotas and bans from all of them.
 pub struct Round {
@@ -134,9 +134,11 @@ impl Memory {
         let (mut counters, now) = (Vec::new(), self.now());
         for shard in &self.shards {
             for (key, table) in shard.lock().tables.iter().filter(|(key, _)| key.1 == kind) {
+                let scope = ScopeId::of(&table.shape.labels.scope);
                 let saved = (0..table.len()).map(|slot| {
                     table.read(slot, |entry, state, _| SavedCounter {
                         counter: key.0,
+                        scope,
                         subject: entry.subject,
                         state: state.clone(),
                         expires_at: table.shape.expires_at(state),

@@ -212,7 +212,10 @@ async fn a_closed_folder_is_read_out_whole() {
     assert!(matches!(&quota.state, State::Period(period) if period.used == 2));
     assert_eq!((contents.counters.len(), contents.strikes[0].expires_at), (2, now + HOUR));
     let (counter, subject) = (attempt.limit.counter, attempt.subject.id);
-    assert_eq!(contents.bans, [SavedBan { counter, subject, until: now + DAY }]);
+    assert_eq!(
+        contents.bans,
+        [SavedBan { counter, scope: crate::ScopeId::of("plan"), subject, until: now + DAY }]
+    );
     assert_eq!(contents.usage, ledger);
     assert_eq!(contents.notes, [("ban".to_owned(), note("x", "text"))]);
     assert_eq!((contents.records[0].0, &contents.records[0].1.progress), (key, &Progress::Unknown));

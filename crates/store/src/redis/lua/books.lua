@@ -4,19 +4,18 @@
 local START, INCLUDED, CREDITS, FORGIVEN, ADJUSTMENT, OVERAGE, IS_ROLLING, IS_IMPORTED = 1, 2, 3, 4, 5, 6, 7, 8
 local FIRST_DAY = 9
 local DAY = 86400e6
--- The same as the store's `GRACE` and `RETENTION`.
-local GRACE, RETENTION = 3600e6, 400 * DAY
 
 --- Lets `change` edit a row, which is made first if need be.
----@param subject_key string Ends in "c:" and the consumer's 24 digits
+---@param subject_key string
 ---@param id integer
 ---@param ends_at integer
 ---@param create fun(): string, number[] The labels and numbers of a new row
 ---@param change fun(row: number[])
 local function edit_row(subject_key, id, ends_at, create, change)
-  local index, book_day = subject_key:sub(1, -27) .. "books", floor(ends_at / DAY)
+  local stem, subject = subject_key:match("^(.*:)c:(.*)$")
+  local index, book_day = stem .. "books", floor(ends_at / DAY)
   local book = index .. ":" .. digits(book_day)
-  local field = subject_key:sub(-24) .. pack("<dd", id, ends_at)
+  local field = subject .. pack("<dd", id, ends_at)
   local stored, labels, row = call("HGET", book, field), nil, nil
   if stored then
     labels = unpack_struct("<I4c0", stored)

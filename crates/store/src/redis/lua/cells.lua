@@ -1,12 +1,16 @@
--- One string holds all of a subject's counters, as a list of doubles: the latest time at which the
--- subject was charged, the time at which the key expires, and then cells of five numbers each.
+-- One string holds a subject's counters in one scope, as a list of doubles: the latest time at which
+-- they were charged, the time until which the key is kept, and then cells of five numbers each.
 -- A cell is an id, the time from which it can be forgotten, and three numbers of state.
+---@class Cells: { [integer]: number }
+---@field is_restated boolean? A check has put in them what the node cannot work out for itself
 local FIRST_CELL, CELL = 3, 5
 -- A limit's id is a multiple of 8. These are added to it for the other cells that it may have.
 local STRIKES, BAN, LINE, LEASE = 1, 2, 3, 4
 -- Added to the id of a counter, its strikes or its ban, for a cell that says it was imported.
 local IMPORTED = 5
 local MAX_AMOUNT, MAX_TIME = 1e15, 9e15
+-- How long a line outlives its period. The same as the store's `RETENTION`.
+local RETENTION = 400 * 86400e6
 -- Lua passes no more than 8,000 values at once.
 local CHUNK = 4000
 
@@ -27,12 +31,13 @@ end
 ---@return number[]
 local function to_numbers(packed)
   local count = #packed / 8
-  local head = count < CHUNK and count or CHUNK
-  local numbers = { unpack_struct(formats[head] or format_of(head), packed) }
-  numbers[head + 1] = nil
-  for index = head + 1, count do
-    numbers[index] = unpack_struct("<d", packed, index * 8 - 7)
+  if count <= CHUNK then
+    local numbers = { unpack_struct(formats[count] or format_of(count), packed) }
+    numbers[count + 1] = nil
+    return numbers
   end
+  local numbers = {}
+  for index = 1, count do numbers[index] = unpack_struct("<d", packed, index * 8 - 7) end
   return numbers
 end
 
@@ -50,7 +55,7 @@ local function to_packed(numbers, count)
 end
 
 --- Where the cell with this id starts. A blank one is added if there is none.
----@param cells number[]
+---@param cells Cells
 ---@param id integer
 ---@return integer
 local function find(cells, id)
@@ -64,52 +69,9 @@ local function find(cells, id)
   return at
 end
 
----@param cells number[]
+---@param cells Cells
 ---@param at integer
 local function blank(cells, at)
   cells[at + 1], cells[at + 2], cells[at + 3], cells[at + 4] = 0, 0, 0, 0
-end
-
---- Writes a subject's key if it has changed, without the cells that have expired.
----@param key string
----@param cells number[]
----@param stored string|false
-local function save(key, cells, stored)
-  local size, latest = FIRST_CELL - 1, 0
-  for at = FIRST_CELL, #cells, CELL do
-    local expires = cells[at + 1]
-    if expires > time then
-      if at > size + 1 then
-        for offset = 0, 4 do cells[size + 1 + offset] = cells[at + offset] end
-      end
-      size = size + CELL
-      if expires > latest then latest = expires end
-    end
-  end
-  if latest == 0 then
-    if stored then call("DEL", key) end
-  elseif latest ~= cells[2] then
-    cells[2] = latest
-    call("SET", key, to_packed(cells, size), "PX", ttl(latest))
-  else
-    local packed = to_packed(cells, size)
-    if packed ~= stored then call("SET", key, packed, "KEEPTTL") end
-  end
-end
-
---- The sorted set that holds a log's entries.
----@param subject_key string
----@param id integer
----@return string
-local function log_key(subject_key, id)
-  return subject_key .. ":" .. digits(id)
-end
-
---- An entry's score is the time at which it stops counting. Its member is that time and its amount.
----@param key string
----@param expires integer
----@param amount integer
-local function add_entry(key, expires, amount)
-  call("ZADD", key, digits(expires), pack("<dd", expires, amount))
 end
 

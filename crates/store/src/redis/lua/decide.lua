@@ -1,76 +1,59 @@
--- The cells of each subject in KEYS, and the terms, which batch.lua fills in.
----@type number[][], Term[]
-local subjects, terms = { false, false }, {}
-local keys = KEYS
--- Whether any subject was last charged at a time that Redis's clock has yet to reach again.
-local clock_is_behind = false
+-- A plan is the terms that a request has for one subject.
+---@type Term[][]
+local plans = {}
 
--- What the node is told: for each request, the time, whether it is admitted, and five numbers for
--- each charge. They are the end of any ban (-1 for a throttle that does not apply), and the rest of
--- the cell as it was before the charge. From those the node works out every header.
-local reply, reply_size = { words[1], 0 }, 2
+-- What the node is told of each subject that a request names: its cells as they were before the
+-- charges, and their length in bytes, negative if the request was refused. From those the node works
+-- out every header. The first place is kept for the reply's head.
+---@type string[], integer[]
+local sightings, lengths = { "" }, {}
+local seen = 0
 
--- For each charge of the request in hand: where its cell starts if it fits, then if the cell is new.
----@type (integer|false)[]
-local places = {}
+-- Between two subjects of one request, where the next operation's code would be.
+local AND = 0
 
---- Judges a request's charges, and makes all or none.
----@param position integer Of the number of charges. A subject and a term follow for each.
+--- Judges a request's charges to one subject and to those that follow, and makes all or none.
+---@param position integer Of the subject, and then the plan
 ---@param commit boolean
----@return integer position Of what follows
-local function judge(position, commit)
-  local words, subjects, terms, reply, places, keys = words, subjects, terms, reply, places, keys
-  local length, now = words[position] * 2, time
-  if clock_is_behind then
-    for offset = 1, length, 2 do now = max(now, subjects[words[position + offset]][1]) end
-  end
+---@param admitted boolean Whether the earlier charges fit
+---@return integer position Of what follows the request
+---@return boolean admitted
+local function judge(position, commit, admitted)
+  local words = words
+  local subject, plan = words[position], plans[words[position + 1]]
+  local packed = values[subject] or NO_CELLS
+  local cells, now = to_numbers(packed), time
+  -- While Redis's clock makes up for a step backwards, the subject's stands still.
+  if cells[1] > now then now = cells[1] end
 
-  local admitted, size = true, reply_size + 2
-  reply[size - 1], reply[size] = now, 1
-  local cells, at, term
-  for offset = 1, length, 2 do
-    local subject, next_term = words[position + offset], terms[words[position + offset + 1]]
-    if next_term.throttle and not (term and select(2, quota_use(cells, at, term)) < max(term.cost, 1)) then
-      places[offset], places[offset + 1] = false, false
-      for word = 1, 5 do reply[size + word] = -1 end
-    else
-      -- Subjects under the same limits tend to have their cells in the same order.
-      cells, term, at = subjects[subject], next_term, next_term.last_at
-      if cells[at] ~= term.id then
-        at = find(cells, term.id)
-        term.last_at = at
-      end
-      local is_new = cells[at + 1] == 0
-      local fits, figure = term.check(cells, at, term, now, keys[subject])
-      local banned_until = term.ban and cells[find(cells, term.id + BAN) + 1] or 0
-      if banned_until > now then fits = false end
-      if not (fits or term.shadow) then admitted = false end
-      places[offset] = fits and at
-      places[offset + 1] = is_new and at
-      reply[size + 1] = banned_until
-      reply[size + 2] = cells[at + 1]
-      reply[size + 3] = cells[at + 2]
-      reply[size + 4] = cells[at + 3]
-      reply[size + 5] = figure or cells[at + 4]
+  for index = 1, #plan do
+    local term = plan[index]
+    local at = term.at
+    if cells[at] ~= term.id then
+      at = find(cells, term.id)
+      term.at = at
     end
-    size = size + 5
+    if not term.check(cells, at, term, now, subject) then admitted = false end
   end
-  if not admitted then reply[reply_size + 2], commit = 0, false end
-  reply_size = size
+  local sighting, place = cells.is_restated and to_packed(cells, #cells) or packed, seen + 1
+  sightings[place + 1] = sighting
+  seen = place
 
-  for offset = 1, length, 2 do
-    local subject = words[position + offset]
-    cells, at = subjects[subject], places[offset]
-    if commit and at then
-      term = terms[words[position + offset + 1]]
-      term.charge(cells, at, term, now, keys[subject])
-      if term.labels > 0 then bill(cells, at, term, now, subject, term.cost) end
-      if time > cells[1] then cells[1] = time end
-    elseif places[offset + 1] then
-      -- What is never charged takes no room.
-      blank(cells, places[offset + 1])
+  position = position + 2
+  if words[position] == AND then position, admitted = judge(position + 1, commit, admitted) end
+  lengths[place] = admitted and #sighting or -#sighting
+
+  if admitted and commit then
+    for index = 1, #plan do
+      local term = plan[index]
+      term.charge(cells, term.at, term, now, subject)
     end
+    cells[1] = now
+    put(subject, cells, #cells)
+  else
+    -- What the checks changed is kept, but what is never charged takes no room.
+    put(subject, cells, #packed / 8)
   end
-  return position + length + 1
+  return position, admitted
 end
 

@@ -22,8 +22,8 @@ if kind == "row" then
 end
 
 -- The others are a cell, and for a log each entry's time and amount after it.
-local stored = call("GET", key)
-local cells = stored and to_numbers(stored) or { 0, 0 }
+fetch(1)
+local cells = to_numbers(values[1] or NO_CELLS)
 local at, mark = find(cells, id), find(cells, id + IMPORTED)
 local is_same_period = kind == "period" and cells[at + 2] == numbers[3]
 if expires <= time or cells[mark + 1] > time or cells[at + 1] > time and not is_same_period then return 0 end
@@ -41,5 +41,6 @@ if kind == "log" then
   for index = CELL + 1, #numbers, 2 do add_entry(entries, numbers[index], numbers[index + 1]) end
   call("PEXPIRE", entries, ttl(expires))
 end
-save(key, cells, stored)
+put(1, cells, #cells)
+save()
 return 1

@@ -4,13 +4,16 @@
 
 --- A billed counter, whose cell has been checked.
 ---@class Billed
----@field cells number[]
+---@field cells Cells
 ---@field at integer
 ---@field term Term
 ---@field now integer
----@field subject integer An index into KEYS
+---@field subject integer
 
-local texts = ARGV[5]
+local ledger = {}
+local texts, names = ARGV[5], ARGV[6]
+-- The same as the store's `GRACE`.
+local GRACE = 3600e6
 
 ---@param billed Billed
 ---@param start integer
@@ -20,8 +23,8 @@ local function post(billed, start, ends_at, change)
   local term = billed.term
   edit_row(KEYS[billed.subject], term.id, ends_at, function()
     local labels = unpack_struct("<I4c0", texts, term.labels)
-    local consumer = unpack_struct("<I4c0", texts, words[billed.subject])
-    local is_rolling = term.algorithm == rolling_quota and 1 or 0
+    local consumer = unpack_struct("<I4c0", texts, (unpack_struct("<I4", names, billed.subject * 4 - 3)))
+    local is_rolling = term.algorithm.is_rolling and 1 or 0
     return labels .. consumer, { start, term.amount, 0, 0, 0, 0, is_rolling, 0 }
   end, change)
 end
@@ -31,7 +34,7 @@ end
 ---@return integer, integer
 local function present_period(billed)
   local cells, term = billed.cells, billed.term
-  if term.algorithm == calendar_quota then return period_start(cells, billed.at), cells[billed.at + 2] end
+  if not term.algorithm.is_rolling then return term.algorithm.start(cells, billed.at), cells[billed.at + 2] end
   local start, ends_at = period_at(term, billed.now)
   local line_ends_at = cells[find(cells, term.id + LINE) + 1] - RETENTION
   if billed.now < line_ends_at then return start, line_ends_at end
@@ -48,42 +51,38 @@ local function post_now(billed, figure, amount)
   post(billed, start, ends_at, function(row) row[figure] = row[figure] + amount end)
 end
 
---- Moves a line's use to its row, and starts today's.
+--- Makes sure that the line is today's. Another day's use moves to its row first.
 ---@param billed Billed
----@param line integer
----@param date integer
-local function turn_line(billed, line, date)
-  local cells = billed.cells
-  local start, ends_at = present_period(billed)
+function ledger.open_line(billed)
+  local cells, term = billed.cells, billed.term
+  local line, date = find(cells, term.id + LINE), date_at(term, billed.now)
   local line_ends_at = cells[line + 1] - RETENTION
-  if cells[line + 1] > billed.now then
-    post(billed, min(start, line_ends_at - 1), line_ends_at, function(row)
-      add_day(row, cells[line + 2], cells[line + 3])
-      row[INCLUDED] = cells[line + 4]
-    end)
+  if cells[line + 2] ~= date or billed.now >= line_ends_at then
+    local start, ends_at = present_period(billed)
+    if cells[line + 1] > billed.now then
+      post(billed, min(start, line_ends_at - 1), line_ends_at, function(row)
+        add_day(row, cells[line + 2], cells[line + 3])
+        row[INCLUDED] = cells[line + 4]
+      end)
+    end
+    if line_ends_at ~= ends_at then post(billed, start, ends_at, function() end) end
+    cells[line + 1], cells[line + 2], cells[line + 3] = ends_at + RETENTION, date, 0
   end
-  if line_ends_at ~= ends_at then post(billed, start, ends_at, function() end) end
-  cells[line + 1], cells[line + 2], cells[line + 3] = ends_at + RETENTION, date, 0
+  cells[line + 4] = term.amount
 end
 
---- Books use that has just been charged. This is on the path of every billed request.
----@param cells number[]
----@param at integer
----@param term Term
----@param now integer
----@param subject integer
+--- Books use beyond a rolling quota's allowance.
+---@param billed Billed
 ---@param amount integer
-local function bill(cells, at, term, now, subject, amount)
-  local line, date = at + CELL, date_at(term, now)
-  if cells[line] ~= term.id + LINE then line = find(cells, term.id + LINE) end
-  if cells[line + 2] ~= date or now >= cells[line + 1] - RETENTION then
-    turn_line({ cells = cells, at = at, term = term, now = now, subject = subject }, line, date)
-  end
-  cells[line + 3], cells[line + 4] = cells[line + 3] + amount, term.amount
-  if term.algorithm == rolling_quota and cells[at + 2] > term.amount then
-    local billed = { cells = cells, at = at, term = term, now = now, subject = subject }
-    post_now(billed, OVERAGE, min(amount, cells[at + 2] - term.amount))
-  end
+function ledger.post_overage(billed, amount)
+  post_now(billed, OVERAGE, amount)
+end
+
+---@param billed Billed
+---@param amount integer
+function ledger.post_credit(billed, amount)
+  ledger.open_line(billed)
+  post_now(billed, CREDITS, amount)
 end
 
 --- When an earlier charge was made: its time, then its period and date by the node's calendar.
@@ -99,7 +98,7 @@ end
 ---@param used integer
 ---@param forgiven integer
 ---@param overage integer
-local function bill_dated(billed, dated, used, forgiven, overage)
+function ledger.post_dated(billed, dated, used, forgiven, overage)
   local start, ends_at = present_period(billed)
   if dated.time < start then start, ends_at = dated.start, dated.ends_at end
   if billed.now >= ends_at + GRACE then return post_now(billed, ADJUSTMENT, used) end
@@ -119,9 +118,9 @@ end
 ---@param billed Billed
 ---@param used integer
 ---@param overage integer
-local function forgive(billed, used, overage)
+function ledger.forgive(billed, used, overage)
   if used == 0 then return end
-  if billed.term.algorithm == calendar_quota then return post_now(billed, FORGIVEN, used) end
+  if not billed.term.algorithm.is_rolling then return post_now(billed, FORGIVEN, used) end
   local cells = billed.cells
   local start, ends_at = present_period(billed)
   local line = find(cells, billed.term.id + LINE)
@@ -134,3 +133,4 @@ local function forgive(billed, used, overage)
   end)
 end
 
+return ledger

@@ -13,11 +13,11 @@ end
 ---@param change fun()
 ---@return integer, integer
 local function rise(billed, change)
-  local used, left = quota_use(billed.cells, billed.at, billed.term)
+  local algorithm = billed.term.algorithm
+  local before, allowance = algorithm.use(billed.cells, billed.at, billed.term)
   change()
-  local used_after, left_after = quota_use(billed.cells, billed.at, billed.term)
-  local overage = billed.term.algorithm == rolling_quota and min(left, 0) - min(left_after, 0) or 0
-  return used_after - used, overage
+  local after = algorithm.use(billed.cells, billed.at, billed.term)
+  return after - before, algorithm.is_rolling and max(after, allowance) - max(before, allowance) or 0
 end
 
 ---@param counter Billed
@@ -25,31 +25,29 @@ end
 local function refund(counter, position)
   local term, mark = counter.term, words[position]
   local function give_back()
-    term.algorithm.refund(counter.cells, counter.at, term, counter.now, KEYS[counter.subject], mark)
+    term.algorithm.refund(counter.cells, counter.at, term, counter.now, counter.subject, mark)
   end
   if term.labels == 0 then return give_back() end
   local used, overage = rise(counter, give_back)
   local dated = dated_at(position + 1)
-  if term.algorithm == calendar_quota then dated.ends_at = mark end
+  if not term.algorithm.is_rolling then dated.ends_at = mark end
   -- What should still have been on the counter, and was not, has been forgiven by a reset.
-  bill_dated(counter, dated, -term.cost, mark > counter.now and -(term.cost + used) or 0, overage)
+  require("ledger").post_dated(counter, dated, -term.cost, mark > counter.now and -(term.cost + used) or 0, overage)
 end
 
 ---@param counter Billed
 local function extra(counter)
-  local cells, at, term, now = counter.cells, counter.at, counter.term, counter.now
-  term.algorithm.charge(cells, at, term, now, KEYS[counter.subject])
-  if term.labels > 0 then bill(cells, at, term, now, counter.subject, term.cost) end
+  counter.term.record(counter.cells, counter.at, counter.term, counter.now, counter.subject)
 end
 
 --- The term's level is the most use that leaves something remaining.
 ---@param counter Billed
 local function strike(counter)
-  local cells, term, now, key = counter.cells, counter.term, counter.now, KEYS[counter.subject]
+  local cells, term, now, subject = counter.cells, counter.term, counter.now, counter.subject
   local at = find(cells, term.id + STRIKES)
-  term.algorithm.check(cells, at, term, now, key)
-  term.algorithm.charge(cells, at, term, now, key)
-  if not term.algorithm.check(cells, at, term, now, key) then
+  term.algorithm.check(cells, at, term, now, subject)
+  term.algorithm.charge(cells, at, term, now, subject)
+  if not term.algorithm.check(cells, at, term, now, subject) then
     cells[find(cells, term.id + BAN) + 1] = min(now + term.ban, MAX_TIME)
   end
 end
@@ -58,22 +56,21 @@ end
 ---@param counter Billed
 ---@param position integer Of the sign, and then the date of the use
 local function late(counter, position)
-  local cells, at, term, key = counter.cells, counter.at, counter.term, KEYS[counter.subject]
+  local cells, at, term, subject = counter.cells, counter.at, counter.term, counter.subject
   local sign, dated = words[position], dated_at(position + 1)
-  local is_rolling = term.algorithm == rolling_quota
+  local is_rolling = term.algorithm.is_rolling
   local _, overage = rise(counter, function()
     if is_rolling and dated.time + term.per <= counter.now then return end
-    if not is_rolling and dated.time < period_start(cells, at) then return end
-    if sign > 0 then return term.algorithm.charge(cells, at, term, counter.now, key) end
-    term.algorithm.refund(cells, at, term, counter.now, key, cells[is_rolling and at + 1 or at + 2])
+    if not is_rolling and dated.time < term.algorithm.start(cells, at) then return end
+    if sign > 0 then return term.algorithm.charge(cells, at, term, counter.now, subject) end
+    term.algorithm.refund(cells, at, term, counter.now, subject, cells[is_rolling and at + 1 or at + 2])
   end)
-  if term.labels > 0 then bill_dated(counter, dated, sign * term.cost, 0, overage) end
+  if term.labels > 0 then require("ledger").post_dated(counter, dated, sign * term.cost, 0, overage) end
 end
 
---- The term's cost is how many slots the node holds.
 ---@param counter Billed
 local function renew(counter)
-  hold(counter.cells, own_lease(counter.cells, counter.term), counter.term.cost, counter.now)
+  counter.term.algorithm.renew(counter.cells, counter.term, counter.now)
 end
 
 ---@param counter Billed
@@ -82,21 +79,38 @@ local function credit(counter, position)
   local cells, at, term = counter.cells, counter.at, counter.term
   local amount = max(words[position] * term.cost, -cells[at + 4])
   cells[at + 4] = min(cells[at + 4] + amount, MAX_AMOUNT)
-  if term.labels == 0 then return end
-  bill(cells, at, term, counter.now, counter.subject, 0)
-  post_now(counter, CREDITS, amount)
+  if term.labels > 0 then require("ledger").post_credit(counter, amount) end
 end
 
 ---@param counter Billed
 local function reset(counter)
-  local cells, at, term, key = counter.cells, counter.at, counter.term, KEYS[counter.subject]
+  local cells, at, term = counter.cells, counter.at, counter.term
   if term.labels > 0 then
-    local used, left = quota_use(cells, at, term)
-    forgive(counter, used, max(-left, 0))
+    local used, allowance = term.algorithm.use(cells, at, term)
+    require("ledger").forgive(counter, used, max(used - allowance, 0))
   end
-  if term.algorithm == calendar_quota then cells[at + 3] = 0 else blank(cells, at) end
+  if term.algorithm.start then cells[at + 3] = 0 else blank(cells, at) end
   blank(cells, find(cells, term.id + STRIKES))
   blank(cells, find(cells, term.id + BAN))
-  call("UNLINK", log_key(key, term.id), log_key(key, term.id + STRIKES))
+  if term.algorithm.clear then term.algorithm.clear(term, counter.subject) end
 end
 
+-- By the codes of `Code` in batch.rs.
+local operations = { [3] = refund, [4] = extra, [5] = strike, [6] = late, [7] = renew, [8] = credit, [9] = reset }
+local settle = {}
+
+---@param code integer
+---@param position integer Of the subject, the term, and the number of further words
+---@return integer position Of what follows
+function settle.run(code, position)
+  local subject, term = words[position], terms[words[position + 1]]
+  local cells = to_numbers(values[subject] or NO_CELLS)
+  local at, now = find(cells, term.id), max(time, cells[1])
+  term.algorithm.check(cells, at, term, now, subject)
+  operations[code]({ cells = cells, at = at, term = term, now = now, subject = subject }, position + 3)
+  cells[1] = now
+  put(subject, cells, #cells)
+  return position + 3 + words[position + 2]
+end
+
+return settle

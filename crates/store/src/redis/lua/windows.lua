@@ -1,7 +1,7 @@
 -- A window's state is its end, its count, and the count of the window before it.
 local fixed_window, sliding_window = {}, {}
 
----@param cells number[]
+---@param cells Cells
 ---@param at integer
 ---@param length integer
 ---@param now integer
@@ -17,10 +17,7 @@ function fixed_window.check(cells, at, term, now)
   return cells[at + 3] <= term.level
 end
 
-function fixed_window.charge(cells, at, term)
-  local count = cells[at + 3] + term.cost
-  cells[at + 3] = count < MAX_AMOUNT and count or MAX_AMOUNT
-end
+fixed_window.charge = add_cost
 
 function fixed_window.refund(cells, at, term, _, _, mark)
   if mark == cells[at + 2] then
@@ -31,10 +28,11 @@ function fixed_window.refund(cells, at, term, _, _, mark)
 end
 
 function sliding_window.check(cells, at, term, now)
-  local length = term.per
-  if now >= cells[at + 2] then next_window(cells, at, length, now, length) end
+  if now >= cells[at + 2] then next_window(cells, at, term.per, now, term.per) end
   local room, previous = term.level - cells[at + 3], cells[at + 4]
-  if previous <= room or room < 0 then return room >= 0 end
+  if previous <= room then return true end
+  if room < 0 then return false end
+  local length = term.per
   local overlap = min(cells[at + 2] - now, length)
   -- Rounding keeps the order of two products unless it makes them equal.
   if previous * overlap ~= room * length then return previous * overlap < room * length end
@@ -44,3 +42,4 @@ end
 
 sliding_window.charge, sliding_window.refund = fixed_window.charge, fixed_window.refund
 
+return { fixed_window = fixed_window, sliding_window = sliding_window }

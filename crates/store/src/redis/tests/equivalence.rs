@@ -1,6 +1,7 @@
 //! Holds the Lua to `weir_limits`: generated sequences get the same answers from both stores.
 
 use fastrand::Rng;
+use futures_util::future::join_all;
 use weir_limits::{CalendarUnit, Ceiling, MAX_AMOUNT, Rate, Rule};
 
 use super::*;
@@ -18,6 +19,7 @@ struct Play {
     scale: u64,
     length: Duration,
     unit: CalendarUnit,
+    scopes: [&'static str; FAMILIES],
     limits: Vec<Arc<Limit>>,
     subjects: [Subject; 3],
     open: Vec<(Charge, Receipt)>,
@@ -53,6 +55,7 @@ impl Play {
             scale: [4, 12, 1000, 1 << 36, MAX_AMOUNT / 16][seed as usize % 5],
             length: random.choice(lengths).unwrap(),
             unit: random.choice([Hour, Day, Week, Month, Year]).unwrap(),
+            scopes: [(); FAMILIES].map(|()| random.choice(["top", "plan", "route:a"]).unwrap()),
             random,
             stores,
             limits: Vec::new(),
@@ -86,7 +89,7 @@ impl Play {
             shadow: family < 7 && self.random.u8(..8) == 0,
             ban: matches!(family, 0 | 2..=4).then_some(self.length),
             is_throttle: family == FAMILIES,
-            ..Limit::new("plan", &family.to_string(), "units", rule)
+            ..Limit::new(self.scopes[family.min(FAMILIES - 1)], &family.to_string(), "units", rule)
         })
     }
 
@@ -109,10 +112,14 @@ impl Play {
         let families = self.random.choose_multiple(0..FAMILIES, count);
         let mut charges = Vec::new();
         for family in families {
-            let charge = self.charge(family);
-            let throttle = Charge { subject: charge.subject.clone(), ..self.charge(FAMILIES) };
-            charges.push(charge);
-            charges.extend((family == FAMILIES - 1).then_some(throttle));
+            // A request that repeats a value is charged under one limit for several subjects.
+            let (count, cost) = (self.random.choice([1, 1, 2]).unwrap(), self.amount());
+            for subject in self.random.choose_multiple(self.subjects.clone(), count) {
+                let limit = self.limits[family].clone();
+                let throttle = Charge { subject: subject.clone(), ..self.charge(FAMILIES) };
+                charges.push(Charge { limit, subject, cost, ..self.charge(family) });
+                charges.extend((family == FAMILIES - 1).then_some(throttle));
+            }
         }
         charges
     }
@@ -121,7 +128,15 @@ impl Play {
         let [redis, reference] = self.stores.each_ref().map(|rig| rig.store.clone());
         let family = self.random.usize(..FAMILIES);
         match self.random.u8(..100) {
-            0..45 => {
+            0..10 => {
+                // These share one call of the script.
+                let requests: Vec<_> = (0..4).map(|_| self.request()).collect();
+                let decisions = join_all(requests.iter().map(|it| redis.decide(it))).await;
+                for (charges, decision) in requests.iter().zip(decisions) {
+                    assert_eq!(decision, reference.decide(charges).await, "{at}: {charges:#?}");
+                }
+            }
+            10..45 => {
                 let charges = self.request();
                 // A refusal that is repeated has to be the same when it comes from memory.
                 for _ in 0..self.random.usize(1..=3) {

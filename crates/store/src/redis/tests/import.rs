@@ -1,6 +1,6 @@
 use super::*;
 use crate::embedded::{self, Contents, Embedded};
-use crate::{Claim, Conclusion, Fingerprint, Settlement};
+use crate::{Claim, Conclusion, Fingerprint, Limit, Settlement};
 
 #[tokio::test]
 async fn a_state_folder_is_carried_over_once() {
@@ -14,7 +14,9 @@ async fn a_state_folder_is_carried_over_once() {
     let alone = Rig { store: Arc::new(alone.unwrap()), clock: clock.clone() };
     let mut charges = hourly_rules(10).map(acme).to_vec();
     let (month, banned, struck) = (acme(monthly(100)), login(stranger(1)), login(stranger(2)));
-    charges.extend([month.clone(), banned.clone(), struck.clone()]);
+    let on_route = Limit::new("route:a", "it", "requests", monthly(100));
+    let on_route = charge(on_route, month.subject.clone());
+    charges.extend([month.clone(), banned.clone(), struck.clone(), on_route]);
     for charge in &charges {
         alone.send(charge).await;
         clock.advance(SECOND);
@@ -37,14 +39,14 @@ async fn a_state_folder_is_carried_over_once() {
     let (redis, shared) = node(options(&server), &clock).await;
     let contents = Contents::read(folder.path(), clock.clone()).unwrap();
     let first = redis.import(&contents).await.unwrap();
-    assert_eq!((first.added, first.skipped), (17, 0));
+    assert_eq!((first.added, first.skipped), (19, 0));
     assert_eq!(shared.store.peek(&charges).await, counters);
     assert_eq!(shared.ledger().await, ledger);
     assert_eq!(shared.store.record(key).await, record);
     assert_eq!(shared.store.notes("bans").await.unwrap(), [note("k", "v")]);
 
     let again = redis.import(&contents).await.unwrap();
-    assert_eq!((again.added, again.skipped), (0, 17));
+    assert_eq!((again.added, again.skipped), (0, 19));
     assert_eq!(shared.ledger().await, ledger);
 
     // A fleet that has begun to count gets the folder's use on top of its own.

@@ -59,17 +59,14 @@ async fn expired_records_stop_counting_while_no_request_comes() {
 async fn a_subjects_key_sheds_expired_counters_and_holds_any_number() {
     let server = RedisServer::start();
     let rig = rig(options(&server), &start_clock()).await;
-    let on_route = |route: u32| {
-        charge(
-            Limit::new(&format!("route:{route}"), "it", "requests", bucket(1, HOUR)),
-            stranger(1),
-        )
+    let named = |name: u32| {
+        charge(Limit::new("plan", &name.to_string(), "requests", bucket(1, HOUR)), stranger(1))
     };
     let size = || {
         let key = server.keys().into_iter().find(|key| key.contains(":c:")).unwrap();
         server.command(&["STRLEN", &key])
     };
-    let charges: Vec<_> = (0..1700).map(on_route).collect();
+    let charges: Vec<_> = (0..1700).map(named).collect();
     assert!(rig.store.decide(&charges).await.admitted);
     assert_eq!((rig.reading(&charges[1699]).await.used, size()), (1, (16 + 1700 * 40).to_string()));
 
@@ -79,6 +76,21 @@ async fn a_subjects_key_sheds_expired_counters_and_holds_any_number() {
     rig.store.settle(&charges[7], &receipt, Settlement::Refund(1));
     assert_eq!(rig.reading(&charges[7]).await.used, 0);
     assert!(!server.keys().iter().any(|key| key.contains(":c:")));
+}
+
+#[tokio::test]
+async fn each_routes_counters_have_a_key_of_their_own() {
+    let server = RedisServer::start();
+    let rig = rig(options(&server), &start_clock()).await;
+    for scope in ["top", "plan", "route:a", "route:b"] {
+        let limit = Limit::new(scope, "it", "requests", bucket(1, HOUR));
+        assert!(rig.decide(&[&charge(limit, stranger(1))]).await.admitted);
+    }
+    let mut keys = server.keys();
+    keys.retain(|key| key.contains(":c:"));
+    keys.sort();
+    let sizes: Vec<_> = keys.iter().map(|key| server.command(&["STRLEN", key])).collect();
+    assert_eq!(sizes, ["96", "56", "56"], "{keys:?}");
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
--- A log's cell expires with its newest entry. Its state is the sum of the entries, and the time at
--- which the oldest expires. The entries themselves are in a sorted set.
-local sliding_log, rolling_quota = {}, {}
+-- A log's cell expires with its newest entry. Its state is the sum of the entries, the time at which
+-- the oldest expires, and for the node the time at which the cost fits, if it did not when checked.
+-- The entries themselves are in a sorted set.
+local sliding_log, rolling_quota = {}, { is_rolling = true }
 local ROLLING_SLICES = 60
 
 ---@param key string
@@ -54,12 +55,11 @@ local function expiry_of_unit(key, range, nth)
   return times[first]
 end
 
---- Also returns the time at which the cost fits, if it does not now.
-function sliding_log.check(cells, at, term, now, subject_key)
+function sliding_log.check(cells, at, term, now, subject)
   if cells[at + 1] <= now then
     blank(cells, at)
   elseif cells[at + 3] <= now then
-    local key = log_key(subject_key, cells[at])
+    local key = log_key(KEYS[subject], cells[at])
     local expired = call("ZRANGEBYSCORE", key, "-inf", digits(now))
     for _, member in ipairs(expired) do
       cells[at + 2] = cells[at + 2] - unpack_struct("<d", member, 9)
@@ -67,23 +67,25 @@ function sliding_log.check(cells, at, term, now, subject_key)
     call("ZREMRANGEBYSCORE", key, "-inf", digits(now))
     cells[at + 3], walks[key] = entry_at(key, 0), nil
   end
+  cells[at + 4], cells.is_restated = 0, true
   local excess = cells[at + 2] - term.level
   if excess <= 0 or term.level < 0 then return excess <= 0 end
   -- The last unit that has to expire, counted from the nearer end.
   local range, nth = "ZRANGE", excess
   if excess > term.level then range, nth = "ZREVRANGE", term.level + 1 end
-  return false, expiry_of_unit(log_key(subject_key, cells[at]), range, nth) or cells[at + 1]
+  cells[at + 4] = expiry_of_unit(log_key(KEYS[subject], cells[at]), range, nth) or cells[at + 1]
+  return false
 end
 
----@param cells number[]
+---@param cells Cells
 ---@param at integer
 ---@param amount integer
 ---@param expires integer
----@param subject_key string
-local function append(cells, at, amount, expires, subject_key)
+---@param subject integer
+local function append(cells, at, amount, expires, subject)
   amount = min(amount, MAX_AMOUNT - cells[at + 2])
   if amount == 0 then return end
-  local key, newest = log_key(subject_key, cells[at]), cells[at + 1]
+  local key, newest = log_key(KEYS[subject], cells[at]), cells[at + 1]
   expires, walks[key] = max(min(expires, MAX_TIME), newest), nil
   if newest == 0 then
     -- The set outlives its cell by a moment.
@@ -95,13 +97,13 @@ local function append(cells, at, amount, expires, subject_key)
   cells[at + 1], cells[at + 2] = expires, cells[at + 2] + amount
 end
 
-function sliding_log.charge(cells, at, term, now, subject_key)
-  append(cells, at, term.cost, now + term.per, subject_key)
+function sliding_log.charge(cells, at, term, now, subject)
+  append(cells, at, term.cost, now + term.per, subject)
 end
 
-function sliding_log.refund(cells, at, term, now, subject_key, mark)
+function sliding_log.refund(cells, at, term, now, subject, mark)
   if mark <= now or mark > cells[at + 1] then return end
-  local key = log_key(subject_key, cells[at])
+  local key = log_key(KEYS[subject], cells[at])
   local amount = take_entry(key, mark)
   walks[key] = nil
   cells[at + 2] = cells[at + 2] - min(amount, term.cost)
@@ -113,11 +115,20 @@ function sliding_log.refund(cells, at, term, now, subject_key, mark)
   end
 end
 
-rolling_quota.check, rolling_quota.refund = sliding_log.check, sliding_log.refund
-
-function rolling_quota.charge(cells, at, term, now, subject_key)
-  local slice, expires = max(floor(term.per / ROLLING_SLICES), 1), now + term.per
-  local past = math.fmod(expires, slice)
-  append(cells, at, term.cost, past > 0 and expires - past + slice or expires, subject_key)
+function sliding_log.clear(term, subject)
+  call("UNLINK", log_key(KEYS[subject], term.id), log_key(KEYS[subject], term.id + STRIKES))
 end
 
+rolling_quota.check, rolling_quota.refund, rolling_quota.clear = sliding_log.check, sliding_log.refund, sliding_log.clear
+
+function rolling_quota.charge(cells, at, term, now, subject)
+  local slice, expires = max(floor(term.per / ROLLING_SLICES), 1), now + term.per
+  local past = math.fmod(expires, slice)
+  append(cells, at, term.cost, past > 0 and expires - past + slice or expires, subject)
+end
+
+function rolling_quota.use(cells, at, term)
+  return cells[at + 2], term.amount
+end
+
+return { sliding_log = sliding_log, rolling_quota = rolling_quota }
