@@ -39,7 +39,8 @@ class WeirServer(Server):
 @dataclass(frozen=True)
 class Weir:
     """`limits` are the tier's, or top-level ones where there are no consumers. `route`, `upstream`
-    and `top` add settings to the main route, the upstream and the file."""
+    and `top` add settings to the main route, the upstream and the file, and `each_route` to each
+    of the further `routes`."""
 
     limits: Settings = field(default_factory=lambda: THREE_LIMITS)
     shared: bool = False
@@ -47,6 +48,7 @@ class Weir:
     routes: int = 0
     tls: bool = False
     route: Settings = field(default_factory=dict)
+    each_route: Settings = field(default_factory=dict)
     upstream: Settings = field(default_factory=dict)
     top: Settings = field(default_factory=dict)
 
@@ -63,6 +65,7 @@ class Weir:
         if self.tls:
             listener["tls"] = dict(zip(("cert", "key"), lab.certificate, strict=True))
         to_api = {"upstream": "api"}
+        further = {**to_api, **self.each_route}
         settings: dict[str, object] = {
             "listen": [listener],
             "threads": 1,
@@ -73,7 +76,7 @@ class Weir:
             "routes": {
                 "all": {"prefix": "/", **to_api, **self.route},
                 "refuse": {"prefix": "/refuse", **to_api, "limits": {"once": {"rate": "1/min"}}},
-                **{f"r{n}": {"prefix": f"/r{n}", **to_api} for n in range(self.routes)},
+                **{f"r{n}": {"prefix": f"/r{n}", **further} for n in range(self.routes)},
             },
         }
         if self.shared:

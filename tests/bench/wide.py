@@ -54,6 +54,14 @@ ON_BOTH_STORES = [
         Weir(route={"idempotency": {"required": True}}),
         Load(headers=(KEY, "Idempotency-Key: {serial}"), upload=100),
     ),
+    *(
+        Scenario(
+            f"A limit on each route, {n:,}",
+            Weir(routes=n, each_route={"limits": {"own": ALGORITHMS["Sliding window"]}}),
+            Load("/r{route}/items", routes=n),
+        )
+        for n in (1, 10_000)
+    ),
 ]
 SCENARIOS = [
     *(each for scenario in ON_BOTH_STORES for each in (scenario, scenario.shared())),
