@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 use weir_limits::{Period, Rule, State, Timestamp};
 
 use super::cells::Sighting;
@@ -105,33 +106,20 @@ impl Known {
         if now >= self.refuses_until {
             return None;
         }
-        let refuser =
-            |charge| self.counters.get(&key_of(charge)).filter(|heard| heard.refuses_until() > now);
-        let decision = self.recall(charges, now.max(charges.iter().find_map(refuser)?.at))?;
+        let heard = self.look_up(charges);
+        let is_trusted = |heard: &&Heard| heard.refuses_until() > now;
+        let refuser = heard.iter().find_map(|heard| heard.filter(is_trusted))?;
+        let decision = peek(charges, &heard, now.max(refuser.at))?;
         // Other counters may look full too, but have not earned the same trust.
-        let mut outcomes = charges.iter().zip(&decision.outcomes);
+        let mut outcomes = heard.iter().zip(&decision.outcomes);
         outcomes
-            .any(|(charge, outcome)| !outcome.verdict.passes() && refuser(charge).is_some())
+            .any(|(heard, outcome)| !outcome.verdict.passes() && heard.filter(is_trusted).is_some())
             .then_some(decision)
     }
 
     /// What a peek would tell, if all the counters were heard of a moment ago.
     pub fn recall(&self, charges: &[Charge], at: Timestamp) -> Option<Decision> {
-        let mut decision = Decision { at, admitted: true, outcomes: Default::default() };
-        let mut is_in_overage = false;
-        for charge in charges {
-            if charge.limit.is_throttle && !is_in_overage {
-                decision.outcomes.push(uncounted(Verdict::Skipped));
-                continue;
-            }
-            let heard =
-                self.counters.get(&key_of(charge)).filter(|heard| heard.answers(charge, at))?;
-            let (outcome, _) = heard.sighting.clone().outcome(charge, at, false);
-            is_in_overage = charge.exceeds(&outcome.reading);
-            decision.admitted &= outcome.verdict.passes() || charge.limit.shadow;
-            decision.outcomes.push(outcome);
-        }
-        Some(decision)
+        peek(charges, &self.look_up(charges), at)
     }
 
     /// The counter's last sighting, unless that has been handed over before.
@@ -139,6 +127,27 @@ impl Known {
         let heard = self.counters.get_mut(&key_of(charge))?;
         (!std::mem::replace(&mut heard.is_handed_over, true)).then(|| heard.sighting.clone())
     }
+
+    fn look_up(&self, charges: &[Charge]) -> SmallVec<[Option<&Heard>; 8]> {
+        charges.iter().map(|charge| self.counters.get(&key_of(charge))).collect()
+    }
+}
+
+fn peek(charges: &[Charge], heard: &[Option<&Heard>], at: Timestamp) -> Option<Decision> {
+    let mut decision = Decision { at, admitted: true, outcomes: Default::default() };
+    let mut is_in_overage = false;
+    for (charge, heard) in charges.iter().zip(heard) {
+        if charge.limit.is_throttle && !is_in_overage {
+            decision.outcomes.push(uncounted(Verdict::Skipped));
+            continue;
+        }
+        let heard = heard.filter(|heard| heard.answers(charge, at))?;
+        let (outcome, _) = heard.sighting.clone().outcome(charge, at, false);
+        is_in_overage = charge.exceeds(&outcome.reading);
+        decision.admitted &= outcome.verdict.passes() || charge.limit.shadow;
+        decision.outcomes.push(outcome);
+    }
+    Some(decision)
 }
 
 impl Heard {

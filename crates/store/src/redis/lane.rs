@@ -7,7 +7,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use weir_limits::{Reading, Rule, Timestamp};
 
@@ -26,6 +25,9 @@ use crate::{Decision, StoreError, Verdict};
 const RETRY: Duration = Duration::from_millis(100);
 /// A settlement is given up once this many batches that held it have failed to run.
 const MOST_FAILURES: u8 = 8;
+/// The most turns of the runtime that a batch gathers for, and the size at which it stops sooner.
+const MOST_TURNS: usize = 6;
+const CROWD: usize = 64;
 
 pub(super) struct Lane {
     desk: Arc<Desk>,
@@ -54,8 +56,22 @@ impl Lane {
             } else {
                 self.send(&mut operations).await;
             }
-            // The requests that can run now join the next batch, at no cost in waiting.
+            self.gather().await;
+        }
+    }
+
+    /// Lets the requests that can run now join the next batch, since a call costs Redis as much as
+    /// ten decisions. It waits for no timer, and a quiet node goes on after one turn.
+    async fn gather(&self) {
+        let waiting = || self.desk.papers.lock().queue.len();
+        let mut before = waiting();
+        for _ in 0..MOST_TURNS {
             tokio::task::yield_now().await;
+            let after = waiting();
+            if after == before || after >= CROWD {
+                break;
+            }
+            before = after;
         }
     }
 
@@ -114,8 +130,7 @@ impl Lane {
         turn: u64,
     ) -> Box<Answer> {
         let keys = keys_of(&charges);
-        let seen: SmallVec<[_; 4]> = keys.iter().map(|_| reply.sighting()).collect();
-        let admitted = seen.iter().all(|&(_, admitted)| admitted);
+        let (seen, admitted) = reply.request(keys.len());
         let commit = admitted && question == Question::Decide;
         let decision = Decision { at: reply.time, admitted, outcomes: Default::default() };
         let mut answer = Box::new(Answer {
@@ -129,7 +144,7 @@ impl Lane {
             let (mut outcome, mut uncharged) = (uncounted(Verdict::Skipped), Reading::default());
             let place = keys.iter().position(|&key| key == SubjectKey::of(charge));
             if let Some(place) = place.filter(|_| is_in_overage || !charge.limit.is_throttle) {
-                let (cells, _) = seen[place];
+                let cells = seen[place];
                 let (mut sighting, at) =
                     (cells.sighting(charge), reply.time.max(cells.charged_at()));
                 (outcome, uncharged) = sighting.outcome(charge, at, commit);

@@ -1,18 +1,20 @@
 //! Reads what batch.lua replies.
 
+use smallvec::SmallVec;
 use weir_limits::Timestamp;
 
 use super::cells::Cells;
 use super::words::Reader;
 
-/// In bytes.
-const HEAD: usize = 32;
+/// In words.
+const HEAD: usize = 3;
+const SEPARATOR: [u8; 8] = [0xff; 8];
 
 pub(super) struct Reply<'a> {
     /// When the batch ran, which is earlier than the call if it was sent again.
     pub time: Timestamp,
-    lengths: Reader<'a>,
-    sightings: &'a [u8],
+    /// The unread parts, each after a separator.
+    parts: &'a [[u8; 8]],
 }
 
 impl<'a> Reply<'a> {
@@ -23,19 +25,28 @@ impl<'a> Reply<'a> {
     }
 
     pub fn new(bytes: &'a [u8]) -> Self {
-        let (head, rest) = bytes.split_at_checked(HEAD).unwrap_or_default();
-        let mut head = Reader::new(head);
+        let mut head = Reader::new(bytes);
         let (_number, _operations) = (head.amount(), head.amount());
-        let (time, count) = (head.time(), head.amount() as usize);
-        let (lengths, sightings) =
-            rest.split_at_checked(count.saturating_mul(8)).unwrap_or_default();
-        Self { time, lengths: Reader::new(lengths), sightings }
+        Self { time: head.time(), parts: bytes.as_chunks().0.get(HEAD..).unwrap_or_default() }
     }
 
-    /// The next subject's cells before the charges, and whether their request was admitted.
-    pub fn sighting(&mut self) -> (Cells<'a>, bool) {
-        let length = self.lengths.signed();
-        let cells = self.sightings.split_off(..length.unsigned_abs() as usize);
-        (Cells(cells.unwrap_or_default()), length > 0)
+    /// The cells of the next request's subjects before its charges, and whether it was admitted.
+    pub fn request(&mut self, subjects: usize) -> (SmallVec<[Cells<'a>; 4]>, bool) {
+        let seen: SmallVec<[_; 4]> = (0..subjects).map(|_| Cells(self.part())).collect();
+        // An empty part follows a refused request's.
+        let is_refused = matches!(self.parts, [_] | [_, SEPARATOR, ..]);
+        if is_refused {
+            self.part();
+        }
+        let is_whole = seen.iter().all(|cells| !cells.0.is_empty());
+        (seen, is_whole && !is_refused)
+    }
+
+    fn part(&mut self) -> &'a [u8] {
+        let rest = self.parts.get(1..).unwrap_or_default();
+        let length = rest.iter().take_while(|&&word| word != SEPARATOR).count();
+        let (part, rest) = rest.split_at(length);
+        self.parts = rest;
+        part.as_flattened()
     }
 }

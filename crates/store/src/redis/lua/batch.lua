@@ -5,8 +5,9 @@
 -- the place of its consumer's name among the texts.
 -- The words are doubles: the batch's number, the node's time, the number of terms, the terms, the
 -- number of plans, the plans, and then the operations.
--- The reply is the batch's number, how many operations it had, the time, the number of sightings,
--- their lengths, and then the sightings themselves.
+-- The reply is the batch's number, how many operations it had and the time, and then the parts of
+-- decide.lua. A word that is not a number stands before each part.
+local SEPARATOR = "\255\255\255\255\255\255\255\255"
 local SESSION_TTL = "86400000"
 -- Within this, the calendars that the node has sent cover Redis's time.
 local MAX_SKEW = 1800e6
@@ -44,8 +45,8 @@ while position <= last do
   count = count + 1
 end
 
-sightings[1] = pack("<dddd", words[1], count, time, seen) .. to_packed(lengths, seen)
-local reply = table.concat(sightings)
+parts[1] = pack("<ddd", words[1], count, time)
+local reply = table.concat(parts, SEPARATOR)
 call("SET", session, reply, "PX", SESSION_TTL)
 save()
 return { time, reply }

@@ -2,15 +2,15 @@
 ---@type Term[][]
 local plans = {}
 
--- What the node is told of each subject that a request names: its cells as they were before the
--- charges, and their length in bytes, negative if the request was refused. From those the node works
--- out every header. The first place is kept for the reply's head.
----@type string[], integer[]
-local sightings, lengths = { "" }, {}
-local seen = 0
+-- The node is told of each subject that a request names: its cells as they were before the charges.
+-- From those it works out every header. The first part is kept for the reply's head.
+---@type string[], integer
+local parts, part_count = { "" }, 1
 
 -- Between two subjects of one request, where the next operation's code would be.
 local AND = 0
+-- The part that follows those of a refused request.
+local REFUSED = ""
 
 --- Judges a request's charges to one subject and to those that follow, and makes all or none.
 ---@param position integer Of the subject, and then the plan
@@ -33,15 +33,21 @@ local function judge(position, commit, admitted)
       at = find(cells, term.id)
       term.at = at
     end
-    if not term.check(cells, at, term, now, subject) then admitted = false end
+    -- Most counts are far from their limit, and a call costs more than finding that out.
+    if not (now < cells[at + 2] and cells[at + 3] + cells[at + 4] <= term.ample or term.check(cells, at, term, now, subject)) then
+      admitted = false
+    end
   end
-  local sighting, place = cells.is_restated and to_packed(cells, #cells) or packed, seen + 1
-  sightings[place + 1] = sighting
-  seen = place
+  part_count = part_count + 1
+  parts[part_count] = cells.is_restated and to_packed(cells, #cells) or packed
 
   position = position + 2
-  if words[position] == AND then position, admitted = judge(position + 1, commit, admitted) end
-  lengths[place] = admitted and #sighting or -#sighting
+  if words[position] == AND then
+    position, admitted = judge(position + 1, commit, admitted)
+  elseif not admitted then
+    part_count = part_count + 1
+    parts[part_count] = REFUSED
+  end
 
   if admitted and commit then
     for index = 1, #plan do
