@@ -206,9 +206,7 @@ impl Exchange {
         Summary {
             time: self.now,
             client: self.address,
-            request_id: live
-                .and_then(|live| live.origin.request_id.to_str().ok())
-                .unwrap_or_default(),
+            request_id: live.map(|live| live.origin.request_id()).unwrap_or_default(),
             route: self.route().map(|route| &*route.name),
             consumer: self.caller.account().map(|account| &*account.name),
             tier: Some(&*self.caller.plan.tier.name).filter(|name| !name.is_empty()),
@@ -247,7 +245,7 @@ impl Exchange {
             cors::write(cors, self.allowed_origin.as_ref(), headers);
         }
         if let Some(live) = &self.live {
-            headers.entry(X_REQUEST_ID).or_insert_with(|| live.origin.request_id.clone());
+            headers.entry(X_REQUEST_ID).or_insert_with(|| live.origin.request_id_value());
         }
     }
 

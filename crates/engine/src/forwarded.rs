@@ -19,40 +19,29 @@ const X_CONSUMER_TIER: HeaderName = HeaderName::from_static("x-consumer-tier");
 
 const MAX_REQUEST_ID: usize = 128;
 
-/// Where a request came from. It is taken from the request as it arrived, so that naming a header
-/// in `Connection` cannot suppress it.
+/// Where a request came from.
 pub(crate) struct Origin {
-    pub request_id: HeaderValue,
+    request_id: SmallVec<[u8; 32]>,
     peer: IpAddr,
     peer_is_trusted: bool,
-    earlier_hops: SmallVec<[HeaderValue; 1]>,
-    host: Option<HeaderValue>,
-    proto: HeaderValue,
 }
 
 impl Origin {
     pub fn of(request: &Request<'_>, peer: IpAddr, peer_is_trusted: bool) -> Self {
-        let believed = |name: HeaderName| {
-            peer_is_trusted.then(|| request.headers.get(name).cloned()).flatten()
-        };
-        let own_host =
-            || request.hosts().next().and_then(|host| HeaderValue::from_bytes(host).ok());
-        let own_proto = || HeaderValue::from_static(if request.tls { "https" } else { "http" });
-        let mut earlier_hops = SmallVec::new();
-        if peer_is_trusted {
-            earlier_hops.extend(request.headers.get_all(X_FORWARDED_FOR).into_iter().cloned());
-        }
-        Self {
-            request_id: request_id(believed(X_REQUEST_ID)),
-            peer,
-            peer_is_trusted,
-            earlier_hops,
-            host: believed(X_FORWARDED_HOST).or_else(own_host),
-            proto: believed(X_FORWARDED_PROTO).unwrap_or_else(own_proto),
-        }
+        let believed = peer_is_trusted.then(|| request.headers.get(X_REQUEST_ID)).flatten();
+        Self { request_id: request_id(believed), peer, peer_is_trusted }
     }
 
-    pub fn write(&self, caller: &Caller, headers: &mut HeaderMap) {
+    pub fn request_id(&self) -> &str {
+        str::from_utf8(&self.request_id).expect("an id is plain text")
+    }
+
+    pub fn request_id_value(&self) -> HeaderValue {
+        HeaderValue::from_bytes(&self.request_id).expect("an id is plain text")
+    }
+
+    /// `headers` are those for the upstream. What goes into them is read from `request`.
+    pub fn write(&self, request: &Request<'_>, caller: &Caller, headers: &mut HeaderMap) {
         let forged: Vec<HeaderName> =
             headers.keys().filter(|name| self.is_forged(name.as_str())).cloned().collect();
         for name in forged {
@@ -62,13 +51,17 @@ impl Origin {
             headers.insert(X_CONSUMER, consumer.header.clone());
         }
         headers.insert(X_CONSUMER_TIER, caller.plan.tier.header.clone());
-        headers.insert(X_REQUEST_ID, self.request_id.clone());
-        if let Some(hops) = self.hops() {
+        headers.insert(X_REQUEST_ID, self.request_id_value());
+        if let Some(hops) = self.hops(request) {
             headers.insert(X_FORWARDED_FOR, hops);
         }
-        headers.insert(X_FORWARDED_PROTO, self.proto.clone());
-        if let Some(host) = &self.host {
-            headers.insert(X_FORWARDED_HOST, host.clone());
+        let believed =
+            |name| self.peer_is_trusted.then(|| request.headers.get(name).cloned()).flatten();
+        let own_proto = || HeaderValue::from_static(if request.tls { "https" } else { "http" });
+        headers.insert(X_FORWARDED_PROTO, believed(X_FORWARDED_PROTO).unwrap_or_else(own_proto));
+        let own_host = || HeaderValue::from_bytes(request.hosts().next()?).ok();
+        if let Some(host) = believed(X_FORWARDED_HOST).or_else(own_host) {
+            headers.insert(X_FORWARDED_HOST, host);
         }
     }
 
@@ -91,11 +84,13 @@ impl Origin {
             || (!self.peer_is_trusted && from_a_proxy())
     }
 
-    fn hops(&self) -> Option<HeaderValue> {
+    fn hops(&self, request: &Request<'_>) -> Option<HeaderValue> {
         let mut hops = Vec::with_capacity(40);
-        for line in &self.earlier_hops {
-            hops.extend_from_slice(line.as_bytes());
-            hops.extend_from_slice(b", ");
+        if self.peer_is_trusted {
+            for line in request.headers.get_all(X_FORWARDED_FOR) {
+                hops.extend_from_slice(line.as_bytes());
+                hops.extend_from_slice(b", ");
+            }
         }
         write!(hops, "{}", self.peer).ok()?;
         HeaderValue::from_bytes(&hops).ok()
@@ -103,14 +98,14 @@ impl Origin {
 }
 
 /// A trusted proxy's id if it is plain text, so that traces stay joined up, or else a random one.
-fn request_id(believed: Option<HeaderValue>) -> HeaderValue {
-    let is_plain = |id: &HeaderValue| {
+fn request_id(believed: Option<&HeaderValue>) -> SmallVec<[u8; 32]> {
+    let is_plain = |id: &&HeaderValue| {
         (1..=MAX_REQUEST_ID).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic)
     };
-    believed.filter(is_plain).unwrap_or_else(|| {
+    believed.filter(is_plain).map(|id| id.as_bytes().into()).unwrap_or_else(|| {
         let mut digits = [0; 32];
         hex::encode_to_slice(fastrand::u128(..).to_le_bytes(), &mut digits)
             .expect("16 bytes make 32 digits");
-        HeaderValue::from_bytes(&digits).expect("digits are a header value")
+        digits.into()
     })
 }

@@ -27,12 +27,13 @@ pub(crate) struct Directory {
     nobody: Arc<Plan>,
     members: Vec<Member>,
     by_name: HashMap<Name, usize>,
-    by_key: HashMap<KeyHash, (usize, Option<Timestamp>)>,
+    by_key: HashMap<KeyHash, (Member, Option<Timestamp>)>,
     by_jwt_subject: HashMap<String, usize>,
     verifier: Option<Arc<Verifier>>,
     lookup: Option<Arc<KeyLookup>>,
 }
 
+#[derive(Clone)]
 struct Member {
     consumer: Arc<Consumer>,
     plan: Arc<Plan>,
@@ -110,9 +111,10 @@ impl Directory {
         }
         let index = self.members.len();
         let account = Account::configured(consumer.name.clone(), consumer.calendar.clone());
-        self.members.push(Member { consumer: Arc::new(Consumer::new(account)), plan });
+        let member = Member { consumer: Arc::new(Consumer::new(account)), plan };
         self.by_name.insert(consumer.name.clone(), index);
-        self.by_key.extend(consumer.keys.iter().map(|key| (key.hash, (index, key.expires))));
+        self.by_key.extend(consumer.keys.iter().map(|key| (key.hash, (member.clone(), key.expires))));
+        self.members.push(member);
         self.by_jwt_subject
             .extend(consumer.jwt_subjects.iter().map(|subject| (subject.clone(), index)));
     }
@@ -162,7 +164,7 @@ impl Directory {
             Who::Anonymous => Err(Rejection::Missing),
             Who::Consumer { name, tier } => {
                 match (self.by_name.get(name), tier.and_then(|tier| self.tiers.get(tier))) {
-                    (Some(index), _) => Ok(self.member(*index)),
+                    (Some(index), _) => Ok(self.members[*index].caller()),
                     (None, Some(plan)) => Ok(Caller::known(
                         Arc::new(Consumer::new(Account::external(name.into()))),
                         plan.clone(),
@@ -206,11 +208,11 @@ impl Directory {
             ..caller
         };
         if let Some((_, hash)) = key
-            && let Some((index, expires)) = self.by_key.get(&hash)
+            && let Some((member, expires)) = self.by_key.get(&hash)
         {
             let is_live = expires.is_none_or(|expires| now < expires);
             return if is_live {
-                Ok(by_key(self.member(*index), hash))
+                Ok(by_key(member.caller(), hash))
             } else {
                 Err(Rejection::Expired)
             };
@@ -246,7 +248,7 @@ impl Directory {
         default_tier: Option<&Name>,
     ) -> Result<Caller, Rejection> {
         let caller = match member {
-            Some(index) => self.member(*index),
+            Some(index) => self.members[*index].caller(),
             None => {
                 let choices =
                     [vouched.tier.as_deref(), default_tier.map(|name| &**name), Some(ANONYMOUS)];
@@ -259,10 +261,11 @@ impl Directory {
         };
         Ok(Caller { vouched: Some(vouched), ..caller })
     }
+}
 
-    fn member(&self, index: usize) -> Caller {
-        let Member { consumer, plan } = &self.members[index];
-        Caller::known(consumer.clone(), plan.clone())
+impl Member {
+    fn caller(&self) -> Caller {
+        Caller::known(self.consumer.clone(), self.plan.clone())
     }
 }
 

@@ -19,7 +19,10 @@ pub fn end_to_end(headers: &HeaderMap) -> HeaderMap {
 
 /// Removes `Connection` and what it names, so that limits see the request that the upstream will.
 pub fn apply_connection(headers: &mut HeaderMap) {
-    if let header::Entry::Occupied(connection) = headers.entry(header::CONNECTION) {
+    // `entry` alone would make room for one more header.
+    if headers.contains_key(header::CONNECTION)
+        && let header::Entry::Occupied(connection) = headers.entry(header::CONNECTION)
+    {
         let values: Vec<_> = connection.remove_entry_mult().1.collect();
         remove_named_by_connection(&values, headers);
     }

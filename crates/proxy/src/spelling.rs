@@ -16,8 +16,9 @@ pub fn restore(written: &mut [u8], original: &[u8]) {
         if rest.first().is_some_and(u8::is_ascii_uppercase) {
             continue;
         }
-        let Some(length) = memchr(b':', rest) else { return };
-        let name = &mut rest[..length];
+        let Some(length) = rest.iter().position(|&byte| byte == b':') else { return };
+        let name;
+        (name, rest) = rest.split_at_mut(length);
         if let Some(spelt) = own(name) {
             name.copy_from_slice(spelt);
             continue;

@@ -37,10 +37,9 @@ impl Exchange {
         if self.reach() != Reach::Upstream {
             return None;
         }
-        let directives = self.snapshot.services.controls.current();
         let reads_body = self.snapshot.reads_bodies
             && self
-                .tariff(&directives)
+                .tariff(&self.snapshot.services.controls.current())
                 .policies(Reach::Upstream)
                 .any(|(policy, _)| policy.reads_body());
         let settings = self.route().and_then(|route| route.idempotency.as_ref());

@@ -66,12 +66,12 @@ impl Exchange {
     }
 
     /// Adds the identity headers. Call it once, after the hop-by-hop headers are gone.
-    pub fn edit_request(&self, headers: &mut HeaderMap) {
+    pub fn edit_request(&self, request: &Request<'_>, headers: &mut HeaderMap) {
         if let Some(credentials) = self.snapshot.directory.header_to_strip(&self.caller) {
             headers.remove(credentials);
         }
         if let Some(live) = &self.live {
-            live.origin.write(&self.caller, headers);
+            live.origin.write(request, &self.caller, headers);
         }
         if let Some(meters) = &self.delivery.meters {
             meters.edit_request(headers);

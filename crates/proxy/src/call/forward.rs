@@ -131,7 +131,7 @@ impl Call<'_> {
                 .map_err(|_| malformed("The request's target is not a path."))?,
         };
         head.headers = headers::end_to_end(&self.head.parts.headers);
-        self.exchange.edit_request(&mut head.headers);
+        self.exchange.edit_request(&self.request, &mut head.headers);
         match group.host_for(address) {
             Some(host) => _ = head.headers.insert(header::HOST, host.clone()),
             None => {

@@ -109,8 +109,9 @@ impl Table {
     pub fn insert(&mut self, subject: Hashed, exempt: bool) -> usize {
         let slot = self.len();
         if slot.is_multiple_of(CHUNK) {
-            // Most tables stay small, so the first chunk grows as it fills.
-            let entries = Vec::with_capacity(slot.min(CHUNK));
+            // Most tables stay small, and with many routes most hold a single entry.
+            let entries = Vec::with_capacity(slot.clamp(1, CHUNK));
+            self.chunks.reserve_exact(usize::from(slot == 0));
             self.chunks.push(Chunk { entries, changed: false });
         }
         let mut entry = Entry::unused(subject.id);
