@@ -1,6 +1,6 @@
 # From the project's root: docker build -f deploy/Dockerfile -t weir .
 
-FROM rust:1.95-slim-bookworm AS build
+FROM rust:1.100-slim-bookworm AS build
 RUN apt-get update && apt-get install -y --no-install-recommends cmake g++ make
 WORKDIR /src
 COPY . .

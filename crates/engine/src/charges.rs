@@ -18,8 +18,8 @@ use crate::subject::Facts;
 /// Charges in the store's form, each beside the policy that it comes from.
 #[derive(Default)]
 pub(crate) struct Charges {
-    pub stored: SmallVec<[Charge; 4]>,
-    pub policies: SmallVec<[Arc<Policy>; 4]>,
+    pub stored: SmallVec<Charge, 4>,
+    pub policies: SmallVec<Arc<Policy>, 4>,
 }
 
 /// How far a request is going to get, which decides the limits that it meets.

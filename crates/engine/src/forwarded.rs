@@ -21,7 +21,7 @@ const MAX_REQUEST_ID: usize = 128;
 
 /// Where a request came from.
 pub(crate) struct Origin {
-    request_id: SmallVec<[u8; 32]>,
+    request_id: SmallVec<u8, 32>,
     peer: IpAddr,
     peer_is_trusted: bool,
 }
@@ -98,7 +98,7 @@ impl Origin {
 }
 
 /// A trusted proxy's id if it is plain text, so that traces stay joined up, or else a random one.
-fn request_id(believed: Option<&HeaderValue>) -> SmallVec<[u8; 32]> {
+fn request_id(believed: Option<&HeaderValue>) -> SmallVec<u8, 32> {
     let is_plain = |id: &&HeaderValue| {
         (1..=MAX_REQUEST_ID).contains(&id.len()) && id.as_bytes().iter().all(u8::is_ascii_graphic)
     };

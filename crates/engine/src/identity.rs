@@ -113,7 +113,8 @@ impl Directory {
         let account = Account::configured(consumer.name.clone(), consumer.calendar.clone());
         let member = Member { consumer: Arc::new(Consumer::new(account)), plan };
         self.by_name.insert(consumer.name.clone(), index);
-        self.by_key.extend(consumer.keys.iter().map(|key| (key.hash, (member.clone(), key.expires))));
+        self.by_key
+            .extend(consumer.keys.iter().map(|key| (key.hash, (member.clone(), key.expires))));
         self.members.push(member);
         self.by_jwt_subject
             .extend(consumer.jwt_subjects.iter().map(|subject| (subject.clone(), index)));

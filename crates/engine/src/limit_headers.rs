@@ -1,5 +1,6 @@
 //! Tells callers where they stand: `X-RateLimit-*`, and the IETF draft's `RateLimit` fields.
 
+use core::fmt::NumBuffer;
 use std::cmp::Reverse;
 use std::ops::Range;
 
@@ -67,8 +68,8 @@ pub(crate) fn write(ticket: &Ticket, pinned: Option<&Name>, headers: &mut Header
 }
 
 /// The limits to show. Of several counters under one name, it is the one with the least left.
-fn advertised(ticket: &Ticket) -> SmallVec<[Line<'_>; 8]> {
-    let mut lines = SmallVec::<[Line<'_>; 8]>::new();
+fn advertised(ticket: &Ticket) -> SmallVec<Line<'_>, 8> {
+    let mut lines = SmallVec::<Line<'_>, 8>::new();
     let was_counted = |line: &Line<'_>| matches!(line.outcome.verdict, Verdict::Counted(_));
     let room = |line: &Line<'_>| (!line.is_violated(), line.outcome.reading.remaining);
     for line in
@@ -161,7 +162,7 @@ impl Text {
 
     fn number(&mut self, label: &str, number: u64) {
         self.push(label);
-        self.push(itoa::Buffer::new().format(number.min(MAX_INTEGER)));
+        self.push(number.min(MAX_INTEGER).format_into(&mut NumBuffer::new()));
     }
 
     fn field(&mut self, write: impl FnOnce(&mut Self)) -> Range<usize> {

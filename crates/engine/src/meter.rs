@@ -24,7 +24,7 @@ pub(crate) struct MeterMetrics {
 /// The meters of one request.
 pub(crate) struct Meters {
     route: Name,
-    meters: SmallVec<[(Name, Source); 1]>,
+    meters: SmallVec<(Name, Source), 1>,
     /// `None` if no meter reads the body.
     body: Option<Body>,
     is_whole: bool,

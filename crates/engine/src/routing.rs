@@ -27,7 +27,7 @@ pub(crate) struct Router {
 }
 
 /// The route that handles the request comes first. Any others only add their limits.
-pub(crate) type Matches = SmallVec<[Match; 1]>;
+pub(crate) type Matches = SmallVec<Match, 1>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Match {
@@ -107,7 +107,7 @@ impl Router {
     }
 
     /// The trees that may hold the request's route, the most specific host first.
-    fn trees(&self, request: &Request<'_>) -> Result<SmallVec<[&Tree; 3]>, Problem> {
+    fn trees(&self, request: &Request<'_>) -> Result<SmallVec<&Tree, 3>, Problem> {
         let mut trees = SmallVec::new();
         if !self.by_host.is_empty()
             && let Some(host) = host::of(request)?

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use http::StatusCode;
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use weir_config::{Per, Route};
 use weir_store::{Fingerprint, Subject};
 
@@ -32,17 +32,17 @@ pub(crate) struct Facts<'a> {
     pub route: Option<(&'a Route, &'a Match)>,
 }
 
-pub(crate) type Values<'a> = SmallVec<[Cow<'a, [u8]>; 1]>;
+pub(crate) type Values<'a> = SmallVec<Cow<'a, [u8]>, 1>;
 
 impl<'a> Facts<'a> {
     /// One subject, unless the request gives several values and the upstream might use any of them.
-    pub fn subjects(&self, per: &[Per]) -> Result<SmallVec<[Subject; 1]>, Problem> {
+    pub fn subjects(&self, per: &[Per]) -> Result<SmallVec<Subject, 1>, Problem> {
         let is_consumers_own = per.iter().any(|per| matches!(per, Per::Consumer | Per::Key));
         let account = self.caller.account().filter(|_| is_consumers_own);
         let subject = |id| Subject { id, account: account.cloned() };
         let (first, rest) = per.split_first().unwrap_or((&Per::Global, &[]));
         if let Some(id) = self.sole_fingerprint(first).filter(|_| rest.is_empty()) {
-            return Ok(SmallVec::from_buf([subject(id)]));
+            return Ok([subject(id)].into());
         }
         let mut ids = self.fingerprints(first)?;
         for per in rest {
@@ -60,8 +60,8 @@ impl<'a> Facts<'a> {
     pub fn values(&self, per: &Per) -> Result<Values<'a>, Problem> {
         let owned = |text: String| Cow::Owned(text.into_bytes());
         Ok(match per {
-            Per::Global => smallvec![Cow::Borrowed(&GLOBAL.0[..])],
-            Per::Ip => smallvec![Cow::Owned(Fingerprint::of_address(self.address).0.into())],
+            Per::Global => [Cow::Borrowed(&GLOBAL.0[..])].into(),
+            Per::Ip => [Cow::Owned(Fingerprint::of_address(self.address).0.into())].into(),
             Per::Consumer => self
                 .caller
                 .account()
@@ -90,8 +90,8 @@ impl<'a> Facts<'a> {
             Per::Claim(name) => {
                 match self.caller.vouched.as_ref().and_then(|vouched| vouched.claims.get(name)) {
                     None | Some(Value::Null) => Values::new(),
-                    Some(Value::String(text)) => smallvec![text.as_bytes().into()],
-                    Some(other) => smallvec![owned(other.to_string())],
+                    Some(Value::String(text)) => [text.as_bytes().into()].into(),
+                    Some(other) => [owned(other.to_string())].into(),
                 }
             }
             Per::Body(field) => {
@@ -110,9 +110,9 @@ impl<'a> Facts<'a> {
         }
     }
 
-    fn fingerprints(&self, per: &Per) -> Result<SmallVec<[Fingerprint; 1]>, Problem> {
+    fn fingerprints(&self, per: &Per) -> Result<SmallVec<Fingerprint, 1>, Problem> {
         let hash = |value: &[u8]| Fingerprint::of([b"value", value]);
-        let mut ids: SmallVec<[Fingerprint; 1]> = match per {
+        let mut ids: SmallVec<Fingerprint, 1> = match per {
             Per::Global | Per::Ip | Per::Consumer => {
                 self.sole_fingerprint(per).into_iter().collect()
             }

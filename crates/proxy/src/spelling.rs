@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 /// Gives the lower-case names in a `written` head their spelling in the `original` head, or else
 /// the customary one. Names that pingora has capitalised, the framing ones among them, stay so.
 pub fn restore(written: &mut [u8], original: &[u8]) {
-    let mut originals: Option<SmallVec<[&[u8]; 32]>> = None;
+    let mut originals: Option<SmallVec<&[u8], 32>> = None;
     // The two heads are in much the same order, so each search goes on from the last find.
     let mut next = 0;
     let mut rest = written;

@@ -9,7 +9,7 @@ pub struct Decision {
     /// Whether every limit that is not a shadow let the request through.
     pub admitted: bool,
     /// One for each charge, in their order.
-    pub outcomes: SmallVec<[Outcome; 4]>,
+    pub outcomes: SmallVec<Outcome, 4>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

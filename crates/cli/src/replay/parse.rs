@@ -149,7 +149,7 @@ impl Parser {
 
 /// The host, client and user, read from the right: syslog and others put their own words in front.
 fn parties(text: &str) -> (&str, &str, &str) {
-    let words: SmallVec<[&str; 8]> = text.split_ascii_whitespace().collect();
+    let words: SmallVec<&str, 8> = text.split_ascii_whitespace().collect();
     let word = |at: usize| words.get(at).copied();
     // The ident is all but always a dash, and a user's name may have spaces.
     let last = words.len().saturating_sub(1);

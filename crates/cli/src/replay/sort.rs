@@ -62,7 +62,7 @@ impl Sorter {
     pub fn push(&mut self, entry: &Entry<'_>, ordinal: u64) -> io::Result<()> {
         let Batch { bytes, index } = &mut self.unsorted;
         let start = bytes.len();
-        postcard::to_io(entry, &mut *bytes).map_err(io::Error::other)?;
+        postcard::to_extend(entry, bytes).map_err(io::Error::other)?;
         let (micros, length) = (entry.time.as_micros(), (bytes.len() - start) as u64);
         index.push((Label { micros, ordinal, length, lot: entry.lot() }, start));
         if bytes.len() >= self.run_bytes { self.spill() } else { Ok(()) }

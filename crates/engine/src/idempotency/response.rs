@@ -75,7 +75,8 @@ impl Recording {
             has_body: self.is_whole(),
             headers: headers.filter(|(name, _)| !NOT_STORED.contains(name)).collect(),
         };
-        let mut bytes = postcard::to_extend(&head, vec![FORMAT]).expect("a vector takes anything");
+        let mut bytes = vec![FORMAT];
+        postcard::to_extend(&head, &mut bytes).expect("a vector takes anything");
         bytes.extend_from_slice(self.body.as_deref().unwrap_or_default());
         bytes.into()
     }

@@ -15,12 +15,12 @@ const ESCAPE_LENGTH: usize = 6;
 pub(super) struct Scanner {
     steps: Vec<Step>,
     /// The open containers that the pointer leads through, one for each step.
-    levels: SmallVec<[Level; 4]>,
+    levels: SmallVec<Level, 4>,
     /// How many more are open inside those.
     off_path: u64,
     token: Token,
     /// The name or figure being read, as written. Past `max_text` it can be neither.
-    text: SmallVec<[u8; MAX_FIGURE]>,
+    text: SmallVec<u8, MAX_FIGURE>,
     max_text: usize,
     after_backslash: bool,
     figure: Option<u64>,
@@ -154,7 +154,7 @@ impl Scanner {
     fn keep(&mut self, bytes: &[u8]) {
         if self.token != Token::OtherString {
             let room = self.max_text + 1 - self.text.len();
-            self.text.extend_from_slice(&bytes[..bytes.len().min(room)]);
+            self.text.extend(&bytes[..bytes.len().min(room)]);
         }
     }
 

@@ -22,7 +22,7 @@ pub(super) struct Spelling<'a> {
 }
 
 pub(super) struct Reading<'a> {
-    pub segments: SmallVec<[PathSegment<'a>; 8]>,
+    pub segments: SmallVec<PathSegment<'a>, 8>,
     pub trailing_slash: bool,
 }
 

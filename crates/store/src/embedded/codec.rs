@@ -10,7 +10,7 @@ use crate::{CounterId, Fingerprint};
 pub struct Damaged;
 
 pub fn put(bytes: &mut Vec<u8>, value: &impl Serialize) {
-    *bytes = postcard::to_extend(value, std::mem::take(bytes))
+    postcard::to_extend(value, bytes)
         .unwrap_or_else(|error| unreachable!("stored types all serialise: {error}"));
 }
 

@@ -113,7 +113,7 @@ impl Memory {
         // The counters that have expired may all be in shards that no request is sweeping.
         let now = self.now();
         let claim = |due| (due <= now.as_micros()).then(|| (now + SEARCH_EVERY).as_micros());
-        if self.next_search.fetch_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
+        if self.next_search.try_update(Ordering::Relaxed, Ordering::Relaxed, claim).is_ok() {
             for mut shard in self.shards.iter().filter_map(Mutex::try_lock) {
                 shard.sweep(MIN_SWEEP, now);
             }

@@ -166,7 +166,7 @@ impl Batch {
 }
 
 /// The keys that a request names, in the order in which Redis is asked and answers.
-pub(super) fn keys_of(charges: &[Charge]) -> SmallVec<[SubjectKey; 4]> {
+pub(super) fn keys_of(charges: &[Charge]) -> SmallVec<SubjectKey, 4> {
     let mut keys = SmallVec::new();
     for key in charges.iter().map(SubjectKey::of) {
         if !keys.contains(&key) {

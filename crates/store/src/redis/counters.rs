@@ -120,7 +120,7 @@ impl Redis {
         Decision {
             at,
             admitted: true,
-            outcomes: smallvec::smallvec![uncounted(Verdict::Skipped); charges],
+            outcomes: std::iter::repeat_n(uncounted(Verdict::Skipped), charges).collect(),
         }
     }
 }

@@ -128,7 +128,7 @@ impl Known {
         (!std::mem::replace(&mut heard.is_handed_over, true)).then(|| heard.sighting.clone())
     }
 
-    fn look_up(&self, charges: &[Charge]) -> SmallVec<[Option<&Heard>; 8]> {
+    fn look_up(&self, charges: &[Charge]) -> SmallVec<Option<&Heard>, 8> {
         charges.iter().map(|charge| self.counters.get(&key_of(charge))).collect()
     }
 }

@@ -104,7 +104,10 @@ fn usage_of((field, value, cells): &Row) -> Option<Usage> {
         credits: figures.amount(),
         forgiven: figures.amount(),
         adjustment: figures.signed(),
-        rolling_overage: Some(figures.amount()).filter(|_| figures.amount() == 1),
+        rolling_overage: {
+            let (overage, is_rolling) = (figures.amount(), figures.amount() == 1);
+            is_rolling.then_some(overage)
+        },
         days: BTreeMap::new(),
     };
     let _is_imported = figures.amount();

@@ -9,7 +9,7 @@ use weir_limits::{Reading, Rule, Timestamp};
 use super::desk::Desk;
 use crate::{Charge, Decision, Outcome, Receipt, Settlement, Verdict};
 
-pub(super) type Charges = SmallVec<[Charge; 4]>;
+pub(super) type Charges = SmallVec<Charge, 4>;
 
 pub(super) enum Operation {
     /// Somebody waits for it, and hears of a failure by the loss of the sender.
@@ -53,7 +53,7 @@ pub(super) struct Answer {
     pub charges: Charges,
     pub decision: Decision,
     /// The readings without the charges.
-    pub uncharged: SmallVec<[Reading; 4]>,
+    pub uncharged: SmallVec<Reading, 4>,
 }
 
 impl Operation {

@@ -31,8 +31,8 @@ impl<'a> Reply<'a> {
     }
 
     /// The cells of the next request's subjects before its charges, and whether it was admitted.
-    pub fn request(&mut self, subjects: usize) -> (SmallVec<[Cells<'a>; 4]>, bool) {
-        let seen: SmallVec<[_; 4]> = (0..subjects).map(|_| Cells(self.part())).collect();
+    pub fn request(&mut self, subjects: usize) -> (SmallVec<Cells<'a>, 4>, bool) {
+        let seen: SmallVec<_, 4> = (0..subjects).map(|_| Cells(self.part())).collect();
         // An empty part follows a refused request's.
         let is_refused = matches!(self.parts, [_] | [_, SEPARATOR, ..]);
         if is_refused {

@@ -23,7 +23,7 @@ pub(super) struct Terms {
     calendars: Calendars,
     indices: HashMap<TermKey, usize>,
     terms: Words,
-    plan_indices: HashMap<SmallVec<[usize; 4]>, usize>,
+    plan_indices: HashMap<SmallVec<usize, 4>, usize>,
     plans: Words,
 }
 

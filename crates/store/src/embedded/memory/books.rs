@@ -17,7 +17,7 @@ pub struct Books<'a> {
     pub closed: &'a mut ClosedLines,
 }
 
-pub type ClosedLines = SmallVec<[Box<Line>; 2]>;
+pub type ClosedLines = SmallVec<Box<Line>, 2>;
 
 /// What a refund did to its counter.
 pub struct Refunded {

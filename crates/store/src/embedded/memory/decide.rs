@@ -30,7 +30,7 @@ impl Memory {
             }
             Place::new(charge, subject, Home::Own)
         };
-        let mut places: SmallVec<[Place; 4]> = charges.iter().map(place).collect();
+        let mut places: SmallVec<Place, 4> = charges.iter().map(place).collect();
         let is_full = self.is_full(charges.iter().any(|charge| charge.has_priority));
         let mut locked = Locked::new(self, &mut places, is_full);
 

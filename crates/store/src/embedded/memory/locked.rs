@@ -12,7 +12,7 @@ use crate::{Charge, Home};
 /// The shards that a call needs, and the time at which it happens.
 pub struct Locked<'a> {
     memory: &'a Memory,
-    guards: SmallVec<[(usize, MutexGuard<'a, Shard>); 4]>,
+    guards: SmallVec<(usize, MutexGuard<'a, Shard>), 4>,
     pub now: Timestamp,
 }
 
