@@ -214,7 +214,7 @@ async fn a_closed_folder_is_read_out_whole() {
     let (counter, subject) = (attempt.limit.counter, attempt.subject.id);
     assert_eq!(
         contents.bans,
-        [SavedBan { counter, scope: crate::ScopeId::of("plan"), subject, until: now + DAY }]
+        [SavedBan { counter, scope: attempt.limit.scope_id, subject, until: now + DAY }]
     );
     assert_eq!(contents.usage, ledger);
     assert_eq!(contents.notes, [("ban".to_owned(), note("x", "text"))]);
