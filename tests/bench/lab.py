@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -63,8 +63,7 @@ class Lab:
                 stdout=output,
                 stderr=output,
             )
-        self.cleanup.callback(process.wait)
-        self.cleanup.callback(process.kill)
+        self.cleanup.callback(_stop, process)
         deadline = time.monotonic() + 60
         while process.poll() is None and time.monotonic() < deadline:
             with socket.socket() as probe:
@@ -130,6 +129,15 @@ class Lab:
 def new_lab() -> Iterator[Lab]:
     with tempfile.TemporaryDirectory(prefix="weir-bench-") as folder, ExitStack() as cleanup:
         yield Lab(Path(folder), cleanup)
+
+
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """In good order if it can be, since a build that is being profiled saves its counts at exit."""
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(5)
+    process.kill()
+    process.wait()
 
 
 def run(command: Sequence[str]) -> str:
