@@ -84,7 +84,8 @@ class Traffic:
         load = self.load
         url = f"{'https' if load.tls else 'http'}://127.0.0.1:{self.gateway.port}"
         answered, unsuccessful, broken = (self._h2load if load.http2 else self._wrk)(url, seconds)
-        self.serial += answered + load.connections
+        # Each connection may have one unanswered, and wrk makes one more to check the script.
+        self.serial += answered + load.connections + 1
         # Where refusals are measured, each key is still admitted once a minute.
         wrong = unsuccessful if load.status < 400 else answered - unsuccessful
         allowed = 0 if load.status < 400 else load.keys * (2 + seconds // 60)

@@ -48,10 +48,10 @@ def measure(session: Session) -> None:
             for _ in range(IDLE_CONNECTIONS):
                 connection = socket.create_connection(("127.0.0.1", gateway.port))
                 traffic.exchange(lab.cleanup.enter_context(connection))
-            each = (gateway.resident_bytes() - at_rest) / IDLE_CONNECTIONS
-        rows.append(
-            {"Gateway": name, "At rest, MB": at_rest / 1e6, "Idle connection, KB": each / 1e3}
-        )
+            each = (gateway.resident_bytes() - at_rest) / IDLE_CONNECTIONS / 1e3
+        # Traffic lets the allocator return what reading a large file took, which hides the rest.
+        idle = None if isinstance(contender, Weir) and contender.consumers > 10 else each
+        rows.append({"Gateway": name, "At rest, MB": at_rest / 1e6, "Idle connection, KB": idle})
     session.report("Memory", rows)
 
 
