@@ -33,10 +33,7 @@ local function judge(position, commit, admitted)
       at = find(cells, term.id)
       term.at = at
     end
-    -- Most counts are far from their limit, and a call costs more than finding that out.
-    if not (now < cells[at + 2] and cells[at + 3] + cells[at + 4] <= term.ample or term.check(cells, at, term, now, subject)) then
-      admitted = false
-    end
+    if not term.check(cells, at, term, now, subject) then admitted = false end
   end
   part_count = part_count + 1
   parts[part_count] = cells.is_restated and to_packed(cells, #cells) or packed

@@ -1,6 +1,6 @@
 -- A calendar quota's state is the end of its period, its use and its credit. The cell expires one
 -- period's length after that end, which is how the period's start is known.
-local calendar_quota = { is_count = true }
+local calendar_quota = {}
 
 function calendar_quota.start(cells, at)
   return cells[at + 2] - (cells[at + 1] - cells[at + 2])

@@ -8,7 +8,6 @@
 ---@field id integer
 ---@field cost integer
 ---@field level integer The most use at which the cost still fits; negative if it never does
----@field ample integer For an unguarded count, its level; or else -1
 ---@field per integer The rule's length of time
 ---@field amount integer The rate's amount, or the quota's allowance
 ---@field more integer Where the words lie that only its algorithm has
@@ -32,8 +31,6 @@
 ---@field start? fun(cells: Cells, at: integer): integer A calendar quota's period's
 ---@field use? fun(cells: Cells, at: integer, term: Term): integer, integer A quota's use and allowance
 ---@field is_rolling? boolean
----@field is_count? boolean Its state is an end and two amounts. Until that end, `check` changes
---- nothing, and passes if their sum is within the level
 
 -- All that the node has sent; see batch.lua.
 local words = to_numbers(ARGV[4])
@@ -78,13 +75,12 @@ local function read_term(position)
   local term = {
     algorithm = algorithm, check = algorithm.check, charge = record, record = record, at = FIRST_CELL,
     id = id, cost = cost, level = level, per = per, amount = amount, more = position + 11, labels = labels,
-    ample = algorithm.is_count and level or -1,
   }
   if algorithm.prepare then algorithm.prepare(term) end
   if labels > 0 then term.today, term.line_at = date_at(term, time), FIRST_CELL end
   if shadow + quota + ban > 0 then
     term.shadow, term.quota, term.ban = shadow == 1, terms[quota], ban > 0 and ban or nil
-    term.check, term.charge, term.ample = require("guards").check, require("guards").charge, -1
+    term.check, term.charge = require("guards").check, require("guards").charge
   end
   terms[#terms + 1] = term
   return term.more + more_size

@@ -1,5 +1,5 @@
 -- A window's state is its end, its count, and the count of the window before it.
-local fixed_window, sliding_window = { is_count = true }, { is_count = true }
+local fixed_window, sliding_window = {}, {}
 
 ---@param cells Cells
 ---@param at integer
