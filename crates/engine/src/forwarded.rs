@@ -28,8 +28,8 @@ pub(crate) struct Origin {
 
 impl Origin {
     pub fn of(request: &Request<'_>, peer: IpAddr, peer_is_trusted: bool) -> Self {
-        let believed = peer_is_trusted.then(|| request.headers.get(X_REQUEST_ID)).flatten();
-        Self { request_id: request_id(believed), peer, peer_is_trusted }
+        let given = believed(request, peer_is_trusted, X_REQUEST_ID).next();
+        Self { request_id: request_id(given), peer, peer_is_trusted }
     }
 
     pub fn request_id(&self) -> &str {
@@ -55,12 +55,11 @@ impl Origin {
         if let Some(hops) = self.hops(request) {
             headers.insert(X_FORWARDED_FOR, hops);
         }
-        let believed =
-            |name| self.peer_is_trusted.then(|| request.headers.get(name).cloned()).flatten();
+        let given = |name| believed(request, self.peer_is_trusted, name).next().cloned();
         let own_proto = || HeaderValue::from_static(if request.tls { "https" } else { "http" });
-        headers.insert(X_FORWARDED_PROTO, believed(X_FORWARDED_PROTO).unwrap_or_else(own_proto));
+        headers.insert(X_FORWARDED_PROTO, given(X_FORWARDED_PROTO).unwrap_or_else(own_proto));
         let own_host = || HeaderValue::from_bytes(request.hosts().next()?).ok();
-        if let Some(host) = believed(X_FORWARDED_HOST).or_else(own_host) {
+        if let Some(host) = given(X_FORWARDED_HOST).or_else(own_host) {
             headers.insert(X_FORWARDED_HOST, host);
         }
     }
@@ -86,15 +85,22 @@ impl Origin {
 
     fn hops(&self, request: &Request<'_>) -> Option<HeaderValue> {
         let mut hops = Vec::with_capacity(40);
-        if self.peer_is_trusted {
-            for line in request.headers.get_all(X_FORWARDED_FOR) {
-                hops.extend_from_slice(line.as_bytes());
-                hops.extend_from_slice(b", ");
-            }
+        for line in believed(request, self.peer_is_trusted, X_FORWARDED_FOR) {
+            hops.extend_from_slice(line.as_bytes());
+            hops.extend_from_slice(b", ");
         }
         write!(hops, "{}", self.peer).ok()?;
         HeaderValue::from_bytes(&hops).ok()
     }
+}
+
+/// A header's values, if the peer's word counts.
+fn believed<'a>(
+    request: &Request<'a>,
+    peer_is_trusted: bool,
+    name: HeaderName,
+) -> impl Iterator<Item = &'a HeaderValue> {
+    peer_is_trusted.then(|| request.headers.get_all(name)).into_iter().flatten()
 }
 
 /// A trusted proxy's id if it is plain text, so that traces stay joined up, or else a random one.
